@@ -12,8 +12,7 @@ use crate::base::text::causes;
 use crate::daemon::retention::delete_orphaned_folders;
 use crate::daemon::store::{Store, StoreError};
 use crate::daemon::writer::RESTORED;
-use crate::runner::{bundle, remove_all};
-use crate::steps::kubernetes::forget_missing_snapshots;
+use crate::runner::{bundle, remove_all, runners};
 use crate::system::files::{entries, read_json};
 use crate::system::state_folder::StateFolder;
 
@@ -109,7 +108,9 @@ fn prepare_for_daemon(copy: &StateFolder) -> Result<(), StoreError> {
     let release_ids = entries(copy.releases()).filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     store.engine_state().skip_release_ids(release_ids.max().unwrap_or(0))?;
     let is_stored = |snapshot| store.objects().contains(snapshot).unwrap_or(false);
-    forget_missing_snapshots(copy, is_stored).map_err(|fault| io::Error::other(fault.to_string()))?;
+    for runner in runners() {
+        runner.forget_missing_snapshots(copy, &is_stored).map_err(|fault| io::Error::other(fault.to_string()))?;
+    }
 
     store.settings().set(RESTORED, &true)?;
     delete_orphaned_folders(copy, &store)?;

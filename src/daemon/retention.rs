@@ -19,7 +19,7 @@ use crate::daemon::queries::{DaemonState, MOST_DAYS};
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{NodeKind, Release, ReleaseId, RunId, State, trigger};
 use crate::model::catalog::TargetId;
-use crate::runner::remove_all;
+use crate::runner::{remove_all, runners};
 use crate::system::files::entries;
 use crate::system::rejection::Rejection;
 use crate::system::state_folder::StateFolder;
@@ -240,7 +240,11 @@ fn delete_unneeded_releases(
     }
     // Until the repository has been read, nobody knows what is promoted from where.
     let Some(triggers) = daemon.context() else { return Ok(0) };
-    let Ok(held) = crate::steps::kubernetes::holdings(folder, target) else { return Ok(0) };
+    let mut held = BTreeSet::new();
+    for runner in runners() {
+        let Ok(releases) = runner.releases_to_keep(folder, target) else { return Ok(0) };
+        held.extend(releases);
+    }
     needed.extend(trigger::oldest_needed(triggers, target));
     // A pipeline that is broken may be one that promotes from here.
     let has_broken_plan = triggers.tip.catalog.blocker.is_some() || triggers.tip.plans.values().any(Result::is_err);
@@ -248,7 +252,7 @@ fn delete_unneeded_releases(
 
     let promotions = daemon.state.jobs().flat_map(|(_, job)| &job.work.promotion);
     let being_promoted: BTreeSet<_> = promotions.flat_map(|promotion| &promotion.sources).collect();
-    ids.retain(|id| *id < oldest_needed && !being_promoted.contains(id) && !held.releases.contains(id));
+    ids.retain(|id| *id < oldest_needed && !being_promoted.contains(id) && !held.contains(id));
     let is_under_way =
         |release: &Release| daemon.state.jobs().any(|(_, job)| job.work.spec.subject == release.spec.subject);
     daemon.store.releases().delete(target, &ids, is_under_way)?;

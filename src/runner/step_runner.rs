@@ -1,15 +1,15 @@
 //! The half of a kind of step that touches the world. The pure half is `model::step_kind::StepKind`.
 
 use std::any::{Any, TypeId};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use super::Attempt;
+use super::{Attempt, Check, ExaminedStep, Previewer};
 use crate::base::snapshot::{ObjectId, Objects, RefName, Tree};
-use crate::engine::{Launch, Release, Report};
+use crate::engine::{Launch, Release, ReleaseId, Report};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Action, Step};
 use crate::model::manifest::diff::Drifted;
@@ -26,7 +26,8 @@ const SCRIPT_TAG: &str = "run";
 /// Runs the steps of one kind. It reports what happened; only the engine retries, times out and rolls back.
 ///
 /// Restoring, pruning and removing are steps too, which the kind supplies in its `Upkeep`, so they also come to
-/// [`Self::run`]. A declarative kind implements [`Self::observe`] and [`Self::plan_removal`] as well.
+/// [`Self::run`]. A declarative kind implements [`Self::observe`], [`Self::plan_removal`] and [`Self::previewer`]
+/// as well.
 pub trait StepRunner: Sync {
     /// Blocks until the attempt has a report. An error says that belay's own files could not be used.
     ///
@@ -40,6 +41,27 @@ pub trait StepRunner: Sync {
 
     /// Lists the programs that a step needs, for `belay doctor` to look for.
     fn programs(&self, spec: &DeploymentSpec, step: &Step) -> Vec<&'static str>;
+
+    /// Checks for `belay doctor` that what this kind reaches will answer. Every kind is given all the steps.
+    fn examine(&self, _steps: &[ExaminedStep]) -> Vec<Check> {
+        Vec::new()
+    }
+
+    /// Returns what shows this kind's manifests before a run, if it has any.
+    fn previewer(&self) -> Option<&'static dyn Previewer> {
+        None
+    }
+
+    /// Lists the releases of a target that this kind's own records still name. Retention keeps those, and after an
+    /// error, all of the target's.
+    fn releases_to_keep(&self, _folder: &StateFolder, _target: &TargetId) -> Fallible<BTreeSet<ReleaseId>> {
+        Ok(BTreeSet::new())
+    }
+
+    /// Makes this kind's records agree with a restored backup. They may be a little later than its database.
+    fn forget_missing_snapshots(&self, _folder: &StateFolder, _is_stored: &dyn Fn(ObjectId) -> bool) -> Fallible<()> {
+        Ok(())
+    }
 
     /// Lists what a delegate needs of this kind's records when it runs a step of another kind.
     fn files_for_other_kinds(&self, _launch: &Launch, _folder: &StateFolder) -> Vec<PathBuf> {
@@ -103,7 +125,15 @@ pub(super) fn tag_of(step: &Step) -> Option<&'static str> {
 }
 
 pub fn runner_of(step: &Step) -> Option<&'static dyn StepRunner> {
-    let tag = tag_of(step)?;
+    runner_with_tag(tag_of(step)?)
+}
+
+/// Lists the runner of every kind.
+pub fn runners() -> impl Iterator<Item = &'static dyn StepRunner> {
+    registered().iter().map(|registration| registration.runner)
+}
+
+pub(super) fn runner_with_tag(tag: &str) -> Option<&'static dyn StepRunner> {
     registered().iter().find(|registration| registration.tag == tag).map(|registration| registration.runner)
 }
 

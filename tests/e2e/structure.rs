@@ -147,6 +147,18 @@ fn the_engine_knows_no_kind_of_deployment() {
 }
 
 #[test]
+fn the_daemon_and_the_ui_reach_kubernetes_only_through_the_step_contract() {
+    let import = Regex::new(r"steps::(\{[^}]*)?\bkubernetes\b").unwrap();
+    let mut faults = Vec::new();
+    for source in sources() {
+        if ["daemon", "ui"].contains(&source.folder()) && import.is_match(&source.code) {
+            faults.push(format!("{} names steps::kubernetes", source.path));
+        }
+    }
+    assert_eq!(faults, NO_FAULTS);
+}
+
+#[test]
 fn no_type_has_its_methods_in_more_than_four_files() {
     let block = Regex::new(r"(?m)^impl(?:<[^>]*>)? (\w+)(?:<[^>]*>)? \{").unwrap();
     let sources = sources();

@@ -1,9 +1,7 @@
 //! Checks that a daemon with some settings could do its work, and changes nothing.
 //!
-//! Each area that is checked has a file of its own.
+//! Each area that is checked has a file of its own. What steps reach, such as clusters, is checked by their kinds.
 
-mod check;
-mod clusters;
 mod delegates;
 mod repository;
 mod secrets;
@@ -13,11 +11,12 @@ mod tools;
 
 use std::io;
 
-pub use self::check::{Check, Grade};
 use self::repository::FirstBranch;
 use self::steps::PlannedSteps;
 use crate::base::text::redact;
 use crate::daemon::config::Config;
+use crate::runner::runners;
+pub use crate::runner::{Check, Grade};
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 
@@ -44,7 +43,7 @@ pub fn examine(config: &Config) -> io::Result<Vec<Check>> {
     let areas = [
         tools::check(config, &branch, &steps),
         secrets::check(&branch.tip, &steps, &secret_store),
-        clusters::check(config, &steps),
+        check_with_each_kind(&steps),
         delegates::check(&steps),
     ];
     for mut area in areas {
@@ -53,4 +52,9 @@ pub fn examine(config: &Config) -> io::Result<Vec<Check>> {
         checks.append(&mut area);
     }
     Ok(checks)
+}
+
+fn check_with_each_kind(steps: &PlannedSteps) -> Vec<Check> {
+    let examined = steps.examined();
+    runners().flat_map(|runner| runner.examine(&examined)).collect()
 }

@@ -7,7 +7,7 @@ use crate::base::expr::{Scope, Template};
 use crate::daemon::config::Config;
 use crate::model::entities::{Pods, Runtime, Stage, Step};
 use crate::model::plan::{DeploymentSpec, InputValues, Outputs, RunFacts};
-use crate::runner::DefaultRuntime;
+use crate::runner::{DefaultRuntime, ExaminedStep};
 use crate::system::secrets::SecretStore;
 
 /// One step of one job.
@@ -54,6 +54,19 @@ impl<'a> PlannedSteps<'a> {
     /// Lists the steps that the daemon runs itself, and not through a delegate.
     pub fn run_by_daemon(&self) -> impl Iterator<Item = PlannedStep<'a>> {
         self.steps.iter().copied().filter(|planned| planned.delegate_tags().is_empty())
+    }
+
+    /// Describes the steps that the daemon runs itself, for each kind's own checks.
+    pub fn examined(&self) -> Vec<ExaminedStep<'a>> {
+        let describe = |planned: PlannedStep<'a>| ExaminedStep {
+            spec: planned.spec,
+            stage: planned.stage,
+            step: planned.step,
+            scope: self.scope(planned),
+            pods: self.pods(planned),
+            default_pod_namespace: self.config.runner.pod_namespace.as_deref(),
+        };
+        self.run_by_daemon().map(describe).collect()
     }
 
     /// Returns what a step's expressions would see in a push of the tip, with the values of secrets.

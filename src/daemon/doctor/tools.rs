@@ -8,8 +8,7 @@ use super::repository::FirstBranch;
 use super::steps::{PlannedStep, PlannedSteps};
 use crate::daemon::config::Config;
 use crate::model::plan::InputValues;
-use crate::runner::{container_engine, interpreter, runner_of};
-use crate::steps::kubernetes::render::Preview;
+use crate::runner::{Preview, container_engine, interpreter, runner_of};
 use crate::system::process::find_program;
 
 const MOST_MANIFEST_PROBLEMS: usize = 20;

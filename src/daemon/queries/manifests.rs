@@ -3,8 +3,7 @@
 use serde::Serialize;
 
 use crate::model::catalog::TargetId;
-use crate::model::manifest::diff::Difference;
-use crate::steps::kubernetes::render::Preview;
+use crate::runner::{Preview, TargetPreview};
 use crate::system::progress::{Fallible, Fault};
 
 #[derive(Serialize)]
@@ -21,15 +20,9 @@ pub struct ManifestChanges {
 }
 
 impl ManifestChanges {
-    /// `sides` labels the old and the new side of the diff.
-    pub fn new(target: &TargetId, differences: Fallible<Vec<Difference>>, sides: [&str; 2]) -> Self {
-        match differences {
-            Ok(differences) => Self {
-                target: target.clone(),
-                diff: differences.iter().map(|difference| difference.unified(sides)).collect(),
-                problem: None,
-                is_broken: false,
-            },
+    pub fn new(target: &TargetId, diff: Fallible<String>) -> Self {
+        match diff {
+            Ok(diff) => Self { target: target.clone(), diff, problem: None, is_broken: false },
             Err(fault) => Self {
                 target: target.clone(),
                 diff: String::new(),
@@ -49,10 +42,9 @@ impl ManifestChanges {
             if spec.main_step().is_none() || is_unchanged {
                 continue;
             }
-            // Manifests that were broken before have nothing to compare with.
-            let before = earlier_spec.and_then(|earlier| from.render(earlier).ok()).unwrap_or_default();
-            let differences = to.render(spec).map(|after| Difference::between(&before, &after));
-            let changes = Self::new(target, differences, ["before", "after"]);
+            let before = earlier_spec.map(|spec| TargetPreview { preview: from, target, spec, state: None });
+            let after = TargetPreview { preview: to, target, spec, state: None };
+            let changes = Self::new(target, after.diff_from(before.as_ref()));
             if !changes.diff.is_empty() || changes.problem.is_some() {
                 found.push(changes);
             }

@@ -11,14 +11,16 @@ mod apply;
 mod attempt;
 mod commands;
 mod context;
+mod doctor;
 mod helm;
 mod host;
 mod kind;
 mod observe;
 mod ownership;
+mod previewer;
 mod prune;
 mod remove;
-pub mod render;
+mod render;
 mod rollback;
 mod runner;
 mod state;
@@ -28,7 +30,6 @@ mod tests;
 mod traffic;
 
 pub use self::host::Host;
-pub use self::kind::{KubernetesSpec, KubernetesStep};
-pub use self::observe::diff::differences;
-pub use self::state::holdings::holdings;
-pub use self::state::inventory::forget_missing_snapshots;
+pub use self::kind::KubernetesSpec;
+#[cfg(test)]
+pub use self::kind::KubernetesStep;

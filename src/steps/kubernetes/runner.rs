@@ -7,17 +7,20 @@ use std::path::PathBuf;
 
 use super::kind::{KubernetesStep, TAG};
 use super::observe::drift::{self, Inspection, Listings};
+use super::previewer::KubernetesPreviewer;
 use super::remove::plan::Removal;
 use super::render::kept_files::{copies_folder, copies_of};
-use super::state::holdings::Holdings;
-use super::{Host, attempt};
+use super::state::holdings::{Holdings, holdings};
+use super::state::inventory::forget_missing_snapshots;
+use super::{Host, attempt, doctor};
+use crate::base::snapshot::ObjectId;
 use crate::engine::{Launch, Release, ReleaseId, Report};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{ManifestKind, Step};
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::DeploymentSpec;
 use crate::runner::{Attempt, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
-use crate::runner::{ScriptAccess, ScriptContext, StepRunner, remove_all};
+use crate::runner::{Check, ExaminedStep, Previewer, ScriptAccess, ScriptContext, StepRunner, remove_all};
 use crate::system::cluster::self_contained;
 use crate::system::progress::Fallible;
 use crate::system::state_folder::StateFolder;
@@ -86,6 +89,22 @@ impl StepRunner for KubernetesRunner {
             _ => None,
         });
         programs.collect()
+    }
+
+    fn examine(&self, steps: &[ExaminedStep]) -> Vec<Check> {
+        doctor::check(steps)
+    }
+
+    fn previewer(&self) -> Option<&'static dyn Previewer> {
+        Some(&KubernetesPreviewer)
+    }
+
+    fn releases_to_keep(&self, folder: &StateFolder, target: &TargetId) -> Fallible<BTreeSet<ReleaseId>> {
+        Ok(holdings(folder, target)?.releases)
+    }
+
+    fn forget_missing_snapshots(&self, folder: &StateFolder, is_stored: &dyn Fn(ObjectId) -> bool) -> Fallible<()> {
+        forget_missing_snapshots(folder, is_stored)
     }
 
     fn script_access(&self, resources: &Resources, script: &ScriptContext) -> Fallible<Option<ScriptAccess>> {

@@ -10,10 +10,11 @@ use crate::base::sync::lock;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::{Key, Object};
 use crate::model::plan::{Fingerprint, Revision};
+use crate::runner::Preview;
 use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::KubernetesSpec;
-use crate::steps::kubernetes::render::Preview;
+use crate::steps::kubernetes::render::KubernetesPreview;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::system::progress::Fallible;
 

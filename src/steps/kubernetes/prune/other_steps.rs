@@ -7,7 +7,7 @@ use crate::model::manifest::{Key, Object};
 use crate::model::plan::{DeploymentSpec, Revision};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::KubernetesSpec;
-use crate::steps::kubernetes::render::Renderer;
+use crate::steps::kubernetes::render::{KubernetesPreview, Renderer};
 use crate::steps::kubernetes::state::inventory::{Inventory, Item};
 use crate::steps::kubernetes::state::record::OwnWork;
 use crate::system::progress::Fallible;

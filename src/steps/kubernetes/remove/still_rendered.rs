@@ -3,11 +3,12 @@
 use crate::engine::StageContext;
 use crate::model::manifest::{Key, Object};
 use crate::model::plan::DeploymentSpec;
+use crate::runner::Preview;
 use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::context::Connection;
 use crate::steps::kubernetes::helm::history;
 use crate::steps::kubernetes::kind::{KubernetesSpec, Operation};
-use crate::steps::kubernetes::render::{HelmRelease, Preview, Renderer};
+use crate::steps::kubernetes::render::{HelmRelease, KubernetesPreview, Renderer};
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
 

@@ -35,7 +35,7 @@ mod values;
 
 pub use chart_metadata::ChartVersion;
 pub use helm::is_cluster_outage;
-pub use preview::Preview;
+pub use preview::KubernetesPreview;
 pub use release::HelmRelease;
 pub use rendered::{Installer, Rendered};
 pub use renderer::Renderer;

@@ -153,7 +153,7 @@ impl Renderer<'_> {
         Ok(objects)
     }
 
-    pub(super) fn offline_by_role(&self) -> Fallible<Rendered> {
+    pub fn offline_by_role(&self) -> Fallible<Rendered> {
         let installer = self.installer();
         let source_renderer = self.source_renderer(installer);
         let objects = self.render_each_source(installer, |source| source_renderer.render(source, None))?;
@@ -235,6 +235,10 @@ impl Renderer<'_> {
 
 // The step's inputs and its placement. `StepInputs` and `Placement` document these.
 impl Renderer<'_> {
+    pub fn check_inputs(&self) -> Fallible<()> {
+        self.inputs().check()
+    }
+
     pub fn text(&self, name: &str) -> Fallible<Option<String>> {
         self.inputs().text(name)
     }

@@ -11,7 +11,7 @@ use crate::daemon::git::{Checkout, Folder};
 use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
 use crate::model::plan::{DeploymentSpec, InputValues, Revision};
-use crate::steps::kubernetes::render::Preview;
+use crate::runner::Preview;
 use crate::system::state_folder::StateFolder;
 use crate::ui::cli::client::load_daemon_state;
 use crate::ui::cli::error::{CommandError, CommandResult};

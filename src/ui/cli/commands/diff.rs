@@ -4,8 +4,7 @@ use std::io;
 
 use crate::base::text::printable;
 use crate::daemon::queries::ManifestChanges;
-use crate::steps::kubernetes::differences;
-use crate::steps::kubernetes::render::Preview;
+use crate::runner::{Preview, TargetPreview};
 use crate::system::state_folder::StateFolder;
 use crate::ui::cli::args::{FormatArgs, ManifestArgs, TargetSpecs};
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -56,8 +55,8 @@ fn compare(preview: &Preview, specs: TargetSpecs, state: Option<&StateFolder>) -
     }
     let mut comparisons = Vec::new();
     for (target, spec) in specs {
-        let found = preview.with_renderer(spec, |renderer| differences(renderer, target, state));
-        comparisons.push(ManifestChanges::new(target, found, ["live", "rendered"]));
+        let found = TargetPreview { preview, target, spec, state }.diff_from_live();
+        comparisons.push(ManifestChanges::new(target, found));
     }
     Ok(comparisons)
 }

@@ -10,7 +10,7 @@ use crate::base::text::printable;
 use crate::daemon::git::Checkout;
 use crate::daemon::queries::{Forecast, ManifestChanges};
 use crate::model::plan::{InputValues, Revision};
-use crate::steps::kubernetes::render::Preview;
+use crate::runner::Preview;
 use crate::ui::cli::args::{FormatArgs, parsers};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{self, say};

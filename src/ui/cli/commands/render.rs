@@ -8,9 +8,8 @@ use serde_json::json;
 use crate::base::text::printable;
 use crate::base::yaml;
 use crate::model::catalog::{Sources, TargetId};
-use crate::model::manifest::{Object, diff};
 use crate::model::plan::DeploymentSpec;
-use crate::steps::kubernetes::render::Preview;
+use crate::runner::{Document, Preview, TargetPreview};
 use crate::system::progress::Fault;
 use crate::ui::cli::args::{FormatArgs, ManifestArgs, TargetSpecs};
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -32,7 +31,7 @@ pub struct Render {
 struct RenderedTarget<'a> {
     target: &'a TargetId,
     /// The objects, in the order in which they are applied.
-    objects: Vec<Object>,
+    objects: Vec<Document>,
 }
 
 impl Render {
@@ -66,7 +65,7 @@ impl Render {
 }
 
 fn render<'a>(preview: &Preview, target: &'a TargetId, spec: &DeploymentSpec) -> CommandResult<RenderedTarget<'a>> {
-    let mut objects = match preview.render(spec) {
+    let objects = match (TargetPreview { preview, target, spec, state: None }).render() {
         Ok(objects) => objects,
         // A problem in a file is shown with its line.
         Err(Fault::File(problem)) => {
@@ -82,7 +81,6 @@ fn render<'a>(preview: &Preview, target: &'a TargetId, spec: &DeploymentSpec) ->
             "`belay validate` says whether a path names no file",
         ));
     }
-    objects.sort_by_cached_key(|object| object.key().order());
     Ok(RenderedTarget { target, objects })
 }
 
@@ -90,7 +88,7 @@ fn print_json(rendered: &[RenderedTarget]) -> io::Result<()> {
     let mut entries = Vec::new();
     for RenderedTarget { target, objects } in rendered {
         let mut entry = json!(target);
-        entry["objects"] = objects.iter().map(diff::shown).collect();
+        entry["objects"] = objects.iter().map(|object| object.content.clone()).collect();
         entries.push(entry);
     }
     output::json(&entries)
@@ -100,7 +98,7 @@ fn print_yaml(rendered: &[RenderedTarget]) -> io::Result<()> {
     for RenderedTarget { target, objects } in rendered {
         for object in objects {
             let heading = printable(&format!("{target}: {}", object.file));
-            let document = yaml::emit(&diff::shown(object));
+            let document = yaml::emit(&object.content);
             say!("---\n# {heading}\n{}", document.trim_end_matches('\n'))?;
         }
     }

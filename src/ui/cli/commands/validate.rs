@@ -14,7 +14,7 @@ use crate::daemon::queries::{self, ScheduleView};
 use crate::model::catalog::{Catalog, Remembered};
 use crate::model::entities::{Kind, SETTINGS_FILE};
 use crate::model::plan::{InputValues, Revision};
-use crate::steps::kubernetes::render::Preview;
+use crate::runner::Preview;
 use crate::ui::cli::args::FormatArgs;
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{self, say};

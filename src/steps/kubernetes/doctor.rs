@@ -1,14 +1,12 @@
-//! Checks that each cluster answers, and lets belay do what its steps do.
+//! Checks for `belay doctor` that each cluster answers, and lets belay do what its steps do.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Check;
-use super::steps::{PlannedStep, PlannedSteps};
+use super::kind::{KubernetesSpec, KubernetesStep};
 use crate::base::expr::{Scope, Template, text_of};
-use crate::daemon::config::Config;
 use crate::model::entities::{Connector, Pods, unscoped};
-use crate::steps::kubernetes::{KubernetesSpec, KubernetesStep};
+use crate::runner::{Check, ExaminedStep};
 use crate::system::cluster::{Access, Api, kubeconfig_of};
 use crate::system::progress::{Fallible, Unobserved};
 
@@ -35,18 +33,18 @@ const TO_RUN_PODS: &[Permission] = &[
     Permission { verb: "create", group: "batch", resource: "jobs" },
 ];
 
-pub(super) fn check(config: &Config, steps: &PlannedSteps) -> Vec<Check> {
+pub(super) fn check(steps: &[ExaminedStep]) -> Vec<Check> {
     let mut checks = Vec::new();
     let mut uses = BTreeSet::new();
-    for planned in steps.run_by_daemon() {
-        for evaluated in uses_of_step(config, steps, planned) {
+    for examined in steps {
+        for evaluated in uses_of_step(examined) {
             match evaluated {
                 Ok(cluster_use) => {
                     uses.insert(cluster_use);
                 }
                 Err(fault) => {
                     let detail = format!("it is not known before a run: {fault}");
-                    checks.push(Check::warning("cluster", planned.stage.at.to_string(), detail));
+                    checks.push(Check::warning("cluster", examined.stage.at.to_string(), detail));
                 }
             }
         }
@@ -70,9 +68,8 @@ pub(super) fn check(config: &Config, steps: &PlannedSteps) -> Vec<Check> {
 }
 
 /// Lists the cluster that a step deploys to, and the cluster that its script runs in, where it has those.
-fn uses_of_step(config: &Config, steps: &PlannedSteps, planned: PlannedStep) -> Vec<Fallible<ClusterUse>> {
-    let PlannedStep { spec, step, .. } = planned;
-    let scope = steps.scope(planned);
+fn uses_of_step(examined: &ExaminedStep) -> Vec<Fallible<ClusterUse>> {
+    let ExaminedStep { spec, step, scope, .. } = examined;
     let is_script = step.action.script().is_some();
     let mut uses = Vec::new();
 
@@ -88,16 +85,16 @@ fn uses_of_step(config: &Config, steps: &PlannedSteps, planned: PlannedStep) -> 
         };
         // What a script does in its cluster is not known.
         let permissions = if spec.deploys_to_cluster() { TO_DEPLOY } else { &[] };
-        uses.push(settings.evaluate(&scope, permissions));
+        uses.push(settings.evaluate(scope, permissions));
     }
-    if is_script && let Some(pods) = steps.pods(planned) {
-        uses.push(use_for_pods(config, planned, &pods, &scope));
+    if is_script && let Some(pods) = &examined.pods {
+        uses.push(use_for_pods(examined, pods));
     }
     uses
 }
 
-fn use_for_pods(config: &Config, planned: PlannedStep, pods: &Pods, scope: &Scope) -> Fallible<ClusterUse> {
-    let connector = planned.spec.connector(pods.connector.as_ref());
+fn use_for_pods(examined: &ExaminedStep, pods: &Pods) -> Fallible<ClusterUse> {
+    let connector = examined.spec.connector(pods.connector.as_ref());
     let settings = ClusterSettings {
         context: pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref())),
         connector_name: pods.connector.as_ref(),
@@ -105,9 +102,9 @@ fn use_for_pods(config: &Config, planned: PlannedStep, pods: &Pods, scope: &Scop
         namespace: pods.namespace.as_ref(),
         kubeconfig: None,
     };
-    let mut cluster_use = settings.evaluate(scope, TO_RUN_PODS)?;
+    let mut cluster_use = settings.evaluate(&examined.scope, TO_RUN_PODS)?;
     if cluster_use.namespace.is_none() {
-        cluster_use.namespace.clone_from(&config.runner.pod_namespace);
+        cluster_use.namespace = examined.default_pod_namespace.map(str::to_owned);
     }
     Ok(cluster_use)
 }

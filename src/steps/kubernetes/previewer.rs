@@ -1,0 +1,102 @@
+//! Answers `belay render`, `diff`, `plan` and `validate` for Kubernetes and Helm steps.
+
+use super::kind::{KubernetesSpec, Operation};
+use super::observe::diff::differences;
+use super::render::{KubernetesPreview, Renderer};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::model::catalog::TargetId;
+use crate::model::entities::Step;
+use crate::model::manifest::diff::{self, Difference};
+use crate::model::manifest::variants::{self, BlueGreen};
+use crate::model::plan::DeploymentSpec;
+use crate::runner::{Document, Preview, Previewer, TargetPreview};
+use crate::system::progress::{Fallible, Fault};
+
+pub(super) struct KubernetesPreviewer;
+
+impl Previewer for KubernetesPreviewer {
+    /// Renders what belay would, except for charts that it would have to fetch.
+    fn check(&self, preview: &Preview, target: &TargetId, spec: &DeploymentSpec) -> Option<Diagnostic> {
+        for found in spec.kubernetes_steps() {
+            if let Err(fault) = preview.with_renderer_of(spec, Some(found), |renderer| check_step(renderer, spec)) {
+                let (_, step, _) = found;
+                return Some(diagnostic_of(fault, target, step));
+            }
+        }
+        None
+    }
+
+    fn render(&self, target: &TargetPreview) -> Fallible<Vec<Document>> {
+        let mut objects = target.preview.render(target.spec)?;
+        objects.sort_by_cached_key(|object| object.key().order());
+        Ok(objects
+            .iter()
+            .map(|object| Document { file: object.file.to_string(), content: diff::shown(object) })
+            .collect())
+    }
+
+    fn diff_from_live(&self, target: &TargetPreview) -> Fallible<String> {
+        let compare = |renderer: &Renderer| differences(renderer, target.target, target.state);
+        let found = target.preview.with_renderer_of(target.spec, target.spec.main_kubernetes_step(), compare)?;
+        Ok(unified(&found, ["live", "rendered"]))
+    }
+
+    fn diff_between(&self, before: Option<&TargetPreview>, after: &TargetPreview) -> Fallible<String> {
+        // Manifests that were broken before have nothing to compare with.
+        let old = before.and_then(|before| before.preview.render(before.spec).ok()).unwrap_or_default();
+        let new = after.preview.render(after.spec)?;
+        Ok(unified(&Difference::between(&old, &new), ["before", "after"]))
+    }
+}
+
+/// `sides` labels the old and the new side of the diff.
+fn unified(differences: &[Difference], sides: [&str; 2]) -> String {
+    differences.iter().map(|difference| difference.unified(sides)).collect()
+}
+
+fn check_step(renderer: &Renderer, spec: &DeploymentSpec) -> Fallible<()> {
+    renderer.check_inputs()?;
+    let operation = renderer.operation();
+    let has_remote_chart = spec.layer.manifests.iter().any(|manifest| manifest.chart.is_some());
+    if !operation.renders() || has_remote_chart {
+        return Ok(());
+    }
+    let objects = renderer.offline_by_role()?.objects;
+    if objects.is_empty() {
+        return Ok(());
+    }
+    // These strategies need certain objects among the manifests.
+    match operation {
+        Operation::Canary | Operation::HelmCanary => {
+            variants::stable(&objects)?;
+        }
+        Operation::BlueGreen | Operation::HelmBlueGreen => {
+            BlueGreen::new(&objects)?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A fault that names no place in a file is reported at the step.
+fn diagnostic_of(fault: Fault, target: &TargetId, step: &Step) -> Diagnostic {
+    match fault {
+        Fault::File(problem) => *problem,
+        Fault::Lacking(reason) | Fault::Unreachable(reason) => {
+            Diagnostic::warning(Code::Source, &step.at, format!("manifests were not checked: {reason}"))
+        }
+        other => {
+            let text = other.to_string();
+            let (message, hint) = split_off_hint(&text);
+            Diagnostic::error(Code::InvalidValue, &step.at, format!("{target}: {message}")).hint(hint)
+        }
+    }
+}
+
+/// belay's own messages end with `; ` and a hint. A program's complaint, such as `helm failed: ...`, has no hint.
+fn split_off_hint(text: &str) -> (&str, &str) {
+    match text.rsplit_once("; ") {
+        Some(message_and_hint) if !text.contains(" failed: ") => message_and_hint,
+        _ => (text, "correct the file that it names"),
+    }
+}
