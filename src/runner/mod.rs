@@ -33,7 +33,7 @@ pub use inspector::Inspector;
 pub use local::supervisor::supervise;
 pub use logs::in_process::Log;
 pub use outputs::mask_outputs_in_log;
-pub use preview::{Document, Preview, Previewer, TargetPreview};
+pub use preview::{Document, LocalState, Preview, Previewer, TargetPreview};
 pub use script::interpreter;
 pub use secrets::AttemptSecrets;
 pub use step_runner::{Cache, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};

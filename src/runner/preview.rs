@@ -1,5 +1,6 @@
 //! Shows what a commit would deploy, without a run, a daemon or a secret: for `render`, `diff`, `plan` and `validate`.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
@@ -9,9 +10,10 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Objects, RefName};
 use crate::model::catalog::{Sources, TargetId};
 use crate::model::entities::Action;
-use crate::model::plan::{DeploymentSpec, InputValues, Revision};
+use crate::model::plan::{DeploymentSpec, InputValues, PinnedVersions, Revision};
 use crate::model::step_kind::{default_steps_for, fallback_steps};
 use crate::system::progress::Fallible;
+use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 
 /// What a kind of step that renders manifests can tell before a run. Nothing that it returns may hold a secret.
@@ -86,8 +88,18 @@ pub struct TargetPreview<'a> {
     pub preview: &'a Preview<'a>,
     pub target: &'a TargetId,
     pub spec: &'a DeploymentSpec,
-    /// The daemon's state folder, if it is at hand.
-    pub state: Option<&'a StateFolder>,
+    pub state: Option<&'a LocalState>,
+    /// The versions that a deployment would be held to.
+    pub pins: PinnedVersions,
+    /// Where the kind notes each range that it has resolved for want of a pin.
+    pub resolved: RefCell<PinnedVersions>,
+}
+
+/// The state of a daemon on this machine, which a preview only reads.
+pub struct LocalState {
+    pub folder: StateFolder,
+    /// For the state's own encrypted files.
+    pub secret_store: SecretStore,
 }
 
 impl TargetPreview<'_> {

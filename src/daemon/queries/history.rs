@@ -12,7 +12,7 @@ use crate::base::time::Time;
 use crate::daemon::store::ReleaseTable;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, State, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Fingerprint, InputValues};
+use crate::model::plan::{Fingerprint, InputValues, PinnedVersions};
 use crate::system::rejection::Rejection;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +65,9 @@ pub struct ReleaseView {
     /// The source's releases, if it is a promotion.
     pub promoted_from: Vec<ReleaseId>,
     pub artifacts: Value,
+    /// What each chart's range, remote base and file at a URL meant for it.
+    #[serde(default, skip_serializing_if = "PinnedVersions::is_empty")]
+    pub pinned: PinnedVersions,
     pub verifications: Vec<crate::engine::Verified>,
     pub started_at: Time,
     pub ended_at: Option<Time>,
@@ -104,6 +107,7 @@ impl ReleaseView {
             trigger: release.origin.trigger,
             run: Some(release.run).filter(|run| *run > 0),
             fingerprint: release.fingerprint,
+            pinned: release.spec.pinned_versions(&release.outputs),
             started_at: release.started,
             ended_at: release.ended,
             target: release.target,

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::LivePins;
 use crate::model::catalog::TargetId;
-use crate::runner::{Preview, TargetPreview};
+use crate::runner::Preview;
 use crate::system::progress::{Fallible, Fault};
 
 #[derive(Serialize)]
@@ -14,26 +15,30 @@ pub struct ManifestChanges {
     pub diff: String,
     /// Why there is no diff.
     pub problem: Option<String>,
+    /// Why a deployment may differ from the diff.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
     /// Whether the problem is the manifests' fault, and not this machine's.
     #[serde(skip)]
     pub is_broken: bool,
 }
 
 impl ManifestChanges {
-    pub fn new(target: &TargetId, diff: Fallible<String>) -> Self {
+    pub fn new(target: &TargetId, diff: Fallible<String>, caveat: Option<String>) -> Self {
         match diff {
-            Ok(diff) => Self { target: target.clone(), diff, problem: None, is_broken: false },
+            Ok(diff) => Self { target: target.clone(), diff, problem: None, caveat, is_broken: false },
             Err(fault) => Self {
                 target: target.clone(),
                 diff: String::new(),
                 problem: Some(fault.to_string()),
+                caveat,
                 is_broken: !matches!(fault, Fault::Lacking(_)),
             },
         }
     }
 
     /// Compares two revisions, for every target whose manifests belay itself renders, whatever triggers it.
-    pub fn between(from: &Preview, to: &Preview) -> Vec<Self> {
+    pub fn between(from: &Preview, to: &Preview, live_pins: &LivePins) -> Vec<Self> {
         let earlier_specs = from.specs();
         let mut found = Vec::new();
         for (target, spec) in to.specs() {
@@ -42,10 +47,13 @@ impl ManifestChanges {
             if spec.main_step().is_none() || is_unchanged {
                 continue;
             }
-            let before = earlier_spec.map(|spec| TargetPreview { preview: from, target, spec, state: None });
-            let after = TargetPreview { preview: to, target, spec, state: None };
-            let changes = Self::new(target, after.diff_from(before.as_ref()));
-            if !changes.diff.is_empty() || changes.problem.is_some() {
+            let before = earlier_spec.map(|spec| live_pins.preview(from, target, spec));
+            let after = live_pins.preview(to, target, spec);
+            let diff = after.diff_from(before.as_ref());
+            // A new target has no live release whose pins could be missed.
+            let caveat = if before.is_some() { live_pins.caveat(&after) } else { None };
+            let changes = Self::new(target, diff, caveat);
+            if !changes.diff.is_empty() || changes.problem.is_some() || changes.caveat.is_some() {
                 found.push(changes);
             }
         }

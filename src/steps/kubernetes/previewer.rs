@@ -6,6 +6,7 @@ use super::render::{KubernetesPreview, Renderer};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Step;
+use crate::model::manifest::Object;
 use crate::model::manifest::diff::{self, Difference};
 use crate::model::manifest::variants::{self, BlueGreen};
 use crate::model::plan::DeploymentSpec;
@@ -27,7 +28,7 @@ impl Previewer for KubernetesPreviewer {
     }
 
     fn render(&self, target: &TargetPreview) -> Fallible<Vec<Document>> {
-        let mut objects = target.preview.render(target.spec)?;
+        let mut objects = render(target)?;
         objects.sort_by_cached_key(|object| object.key().order());
         Ok(objects
             .iter()
@@ -36,17 +37,22 @@ impl Previewer for KubernetesPreviewer {
     }
 
     fn diff_from_live(&self, target: &TargetPreview) -> Fallible<String> {
-        let compare = |renderer: &Renderer| differences(renderer, target.target, target.state);
-        let found = target.preview.with_renderer_of(target.spec, target.spec.main_kubernetes_step(), compare)?;
+        let compare =
+            |renderer: &Renderer| differences(renderer, target.target, target.state.map(|state| &state.folder));
+        let found = target.with_renderer_of(target.spec, target.spec.main_kubernetes_step(), compare)?;
         Ok(unified(&found, ["live", "rendered"]))
     }
 
     fn diff_between(&self, before: Option<&TargetPreview>, after: &TargetPreview) -> Fallible<String> {
         // Manifests that were broken before have nothing to compare with.
-        let old = before.and_then(|before| before.preview.render(before.spec).ok()).unwrap_or_default();
-        let new = after.preview.render(after.spec)?;
+        let old = before.and_then(|before| render(before).ok()).unwrap_or_default();
+        let new = render(after)?;
         Ok(unified(&Difference::between(&old, &new), ["before", "after"]))
     }
+}
+
+fn render(target: &TargetPreview) -> Fallible<Vec<Object>> {
+    KubernetesPreview::render(target, target.spec)
 }
 
 /// `sides` labels the old and the new side of the diff.

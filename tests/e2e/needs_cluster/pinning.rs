@@ -239,6 +239,7 @@ fn a_release_keeps_every_file_that_its_kustomization_took_from_a_url() {
     cluster.publish_files("two");
     cluster.belay(&PROMOTE).ok();
     assert_eq!(cluster.words("production"), ["one"]);
+    cluster.belay(&["diff", "--exit-code"]).ok();
 
     cluster.belay(&["run", "ship", "--wait"]).ok();
     assert_eq!(cluster.words("staging"), ["two"]);
@@ -330,4 +331,42 @@ service: {name: api, manifests: [{store: {type: git, spec: {connector: team, pat
 
     cluster.deploy(&connector("trusted: true"));
     assert_has(&render().ok(), "resource: one");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn previews_use_the_chart_that_a_deployment_would() {
+    let cluster = Cluster::new();
+    cluster.publish("1.0.0");
+    let chart = format!("{{chart: '{}/web', version: ^1.0}}", cluster.registry());
+    let service = |keys: &str| format!("#- api.yaml\nservice: {{name: api, manifests: [{chart}], {keys}}}\n");
+    let pipeline = "#- ship.yaml
+pipeline: {on: push, service: api, stages: [{environment: staging}, {environment: production}]}\n";
+    cluster.commit(&[&cluster.two_environments(), &service(""), pipeline].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    cluster.publish("1.1.0");
+
+    assert_has(&cluster.belay(&["history", "api"]).ok(), "web ^1.0: 1.0.0");
+    assert_eq!(cluster.json(&["history", "api"])[0]["pinned"]["web ^1.0"], "1.0.0");
+    cluster.belay(&["diff", "--exit-code"]).ok();
+    assert_has(&cluster.belay(&["render", "api", "staging"]).ok(), "chart: 1.0.0");
+
+    let without_state = cluster.belay(&["diff", "api", "staging", "--state", "missing"]).ok();
+    assert_has(&without_state, "may differ: no live release of it is known here");
+    assert_has(&without_state, "web ^1.0 is 1.1.0");
+
+    // Production follows staging, which has not changed.
+    cluster.write(&cluster.two_environments().replace("name: production,", "name: production, variables: {A: b},"));
+    cluster.belay(&["diff", "--exit-code"]).ok();
+
+    cluster.write(&service("variables: {WORD: new}"));
+    for command in ["diff", "plan"] {
+        let said = cluster.belay(&[command]).ok();
+        assert_eq!(said.matches("+  chart: 1.1.0").count(), 2, "{said}");
+        assert!(!said.contains("no live release"), "{said}");
+    }
+    assert_has(&cluster.belay(&["plan", "--state", "missing"]).ok(), "web ^1.0 is 1.1.0");
+    cluster.ends("", "succeeded");
+    assert_eq!(cluster.charts(), ["1.1.0", "1.1.0"]);
 }

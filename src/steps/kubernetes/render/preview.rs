@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Renderer;
+use super::kept_files::KeptFiles;
 use crate::model::manifest::Object;
 use crate::model::plan::{DeploymentSpec, Outputs, RunFacts};
-use crate::runner::Preview;
+use crate::runner::{Preview, TargetPreview};
 use crate::steps::kubernetes::kind::{FoundStep, KubernetesSpec, KubernetesStep, Operation};
 use crate::system::progress::{Fallible, Unobserved};
 use crate::system::tools::Tools;
@@ -38,6 +39,7 @@ pub trait KubernetesPreview {
     }
 }
 
+/// Takes the newest of each range.
 impl KubernetesPreview for Preview<'_> {
     fn with_renderer_of<T>(
         &self,
@@ -45,20 +47,54 @@ impl KubernetesPreview for Preview<'_> {
         step: Option<FoundStep>,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
-        let folder = tempfile::tempdir()?;
-        let tools = Tools {
-            scratch: folder.path().join("scratch"),
-            private: &folder.path().join("private"),
-            lock: None,
-            observer: &Unobserved,
-        };
-        let facts = Some(RunFacts::of_push(self.git_ref, &self.revision.commit, self.inputs));
-        let plain_deployment = KubernetesStep::new(Operation::Deploy);
-        let (scope, step) = match step {
-            Some((stage, step, inputs)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), inputs),
-            None => (spec.scope(&spec.stages[0], facts, &Outputs::new()), &plain_deployment),
-        };
-        let renderer = Renderer::new(spec, step, scope, &self.revision.catalog.tree, self.objects, tools).for_preview();
-        act(&renderer)
+        with_renderer(self, spec, step, None, act)
     }
+}
+
+/// Keeps to the target's pins, and notes what else it has resolved.
+impl KubernetesPreview for TargetPreview<'_> {
+    fn with_renderer_of<T>(
+        &self,
+        spec: &DeploymentSpec,
+        step: Option<FoundStep>,
+        act: impl FnOnce(&Renderer) -> Fallible<T>,
+    ) -> Fallible<T> {
+        with_renderer(self.preview, spec, step, Some(self), act)
+    }
+}
+
+fn with_renderer<T>(
+    preview: &Preview,
+    spec: &DeploymentSpec,
+    step: Option<FoundStep>,
+    target: Option<&TargetPreview>,
+    act: impl FnOnce(&Renderer) -> Fallible<T>,
+) -> Fallible<T> {
+    let folder = tempfile::tempdir()?;
+    let tools = Tools {
+        scratch: folder.path().join("scratch"),
+        private: &folder.path().join("private"),
+        lock: None,
+        observer: &Unobserved,
+    };
+    let facts = Some(RunFacts::of_push(preview.git_ref, &preview.revision.commit, preview.inputs));
+    let plain_deployment = KubernetesStep::new(Operation::Deploy);
+    let (scope, step) = match step {
+        Some((stage, step, inputs)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), inputs),
+        None => (spec.scope(&spec.stages[0], facts, &Outputs::new()), &plain_deployment),
+    };
+    let renderer =
+        Renderer::new(spec, step, scope, &preview.revision.catalog.tree, preview.objects, tools).for_preview();
+    let Some(target) = target else { return act(&renderer) };
+
+    let mut pins = target.resolved.borrow().clone();
+    pins.extend(target.pins.clone());
+    let kept_files =
+        target.state.map(|state| KeptFiles { folder: &state.folder, secret_store: &state.secret_store, release: None });
+    let renderer = renderer.with_pins(pins, kept_files);
+    let result = act(&renderer);
+    let mut resolved = renderer.pinned.take();
+    resolved.retain(|name, _| !target.pins.contains_key(name));
+    target.resolved.replace(resolved);
+    result
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::parsers;
+use super::{LocalStateArgs, parsers};
 use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::daemon::git::{Checkout, Folder};
@@ -12,10 +12,9 @@ use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
 use crate::model::plan::{DeploymentSpec, InputValues, Revision};
 use crate::runner::Preview;
-use crate::system::state_folder::StateFolder;
 use crate::ui::cli::client::load_daemon_state;
 use crate::ui::cli::error::{CommandError, CommandResult};
-use crate::ui::cli::{output, state_folder};
+use crate::ui::cli::output;
 
 #[derive(clap::Args)]
 pub struct ManifestArgs {
@@ -34,19 +33,13 @@ pub struct ManifestArgs {
     /// The folder of the repository that is watched [default: the nearest with a belay.yaml, else the root]
     #[arg(long, env = "BELAY_PATH", value_name = "DIR", value_parser = parsers::subfolder)]
     path: Option<PathBuf>,
-    /// The daemon's state folder, if it is on this machine [default: $XDG_STATE_HOME/belay]
-    #[arg(long, env = "BELAY_STATE", value_name = "DIR")]
-    state: Option<PathBuf>,
+    #[command(flatten)]
+    pub local_state: LocalStateArgs,
 }
 
 pub type TargetSpecs<'a> = BTreeMap<&'a TargetId, &'a DeploymentSpec>;
 
 impl ManifestArgs {
-    /// Returns the daemon's state folder, if there is one on this machine.
-    pub fn state(&self) -> Option<StateFolder> {
-        state_folder::find(self.state.clone()).ok().filter(|folder| folder.database().exists())
-    }
-
     /// Reads the repository, and calls `work` with the matching targets that have manifests.
     pub fn with_targets<T>(
         &self,
@@ -86,7 +79,7 @@ impl ManifestArgs {
         }
 
         let points_at_folder = self.repo.is_some() || Path::new(SETTINGS_FILE).exists();
-        if !points_at_folder && let Some(state) = self.state() {
+        if !points_at_folder && let Some(state) = self.local_state.folder() {
             let daemon = load_daemon_state(&state)?;
             let Some((git_ref, tip)) = daemon.first_tip() else {
                 return Err(CommandError::new(

@@ -3,9 +3,8 @@
 use std::io;
 
 use crate::base::text::printable;
-use crate::daemon::queries::ManifestChanges;
-use crate::runner::{Preview, TargetPreview};
-use crate::system::state_folder::StateFolder;
+use crate::daemon::queries::{LivePins, ManifestChanges};
+use crate::runner::Preview;
 use crate::ui::cli::args::{FormatArgs, ManifestArgs, TargetSpecs};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{self, STRONG, paint, say};
@@ -28,10 +27,10 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self) -> CommandResult {
-        let state = self.manifests.state();
+        let live_pins = self.manifests.local_state.live_pins();
         let comparisons =
             self.manifests.with_targets(self.service.as_ref(), self.environment.as_ref(), |preview, specs| {
-                compare(preview, specs, state.as_ref())
+                compare(preview, specs, &live_pins)
             })?;
         if self.format.json {
             output::json(&comparisons)?;
@@ -49,14 +48,15 @@ impl Diff {
     }
 }
 
-fn compare(preview: &Preview, specs: TargetSpecs, state: Option<&StateFolder>) -> CommandResult<Vec<ManifestChanges>> {
+fn compare(preview: &Preview, specs: TargetSpecs, live_pins: &LivePins) -> CommandResult<Vec<ManifestChanges>> {
     if specs.is_empty() {
         return Err(CommandError::new("no target has manifests", "`belay validate` says whether a file is broken"));
     }
     let mut comparisons = Vec::new();
     for (target, spec) in specs {
-        let found = TargetPreview { preview, target, spec, state }.diff_from_live();
-        comparisons.push(ManifestChanges::new(target, found));
+        let previewed = live_pins.preview(preview, target, spec);
+        let diff = previewed.diff_from_live();
+        comparisons.push(ManifestChanges::new(target, diff, live_pins.caveat(&previewed)));
     }
     Ok(comparisons)
 }
@@ -69,6 +69,9 @@ fn print_comparison(changes: &ManifestChanges) -> io::Result<()> {
     if changes.diff.is_empty() {
         return say!("{name}: no differences");
     }
-    say!("{name}")?;
+    match &changes.caveat {
+        Some(caveat) => say!("{name} may differ: {}", printable(caveat))?,
+        None => say!("{name}")?,
+    }
     output::changes::print_diff("", &changes.diff)
 }

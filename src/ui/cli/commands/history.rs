@@ -3,14 +3,16 @@
 use std::io;
 
 use crate::base::snapshot::short;
+use crate::base::text::count;
 use crate::daemon::queries::{Query, ReleaseView, TargetCondition, TargetSelector};
 use crate::model::catalog::DEFAULT;
+use crate::model::plan::PinnedVersions;
 use crate::ui::cli::args::{ListArgs, TargetArgs};
 use crate::ui::cli::error::CommandResult;
 use crate::ui::cli::output::{self, cell, optional_cell, say};
 
-const HEADINGS: [&str; 9] =
-    ["RELEASE", "ENVIRONMENT", "INFRASTRUCTURE", "STATUS", "VERSION", "VERIFIED", "RUN", "STARTED", "COMMIT"];
+const HEADINGS: [&str; 10] =
+    ["RELEASE", "ENVIRONMENT", "INFRASTRUCTURE", "STATUS", "VERSION", "PINNED", "VERIFIED", "RUN", "STARTED", "COMMIT"];
 
 #[derive(clap::Args)]
 pub struct History {
@@ -48,6 +50,7 @@ fn print_releases(releases: Vec<ReleaseView>) -> io::Result<()> {
             infrastructure,
             status,
             optional_cell(release.version.as_deref()),
+            cell(&describe_pins(&release.pinned)),
             verified.unwrap_or_default(),
             run,
             output::ago(release.started_at),
@@ -55,4 +58,19 @@ fn print_releases(releases: Vec<ReleaseView>) -> io::Result<()> {
         ]);
     }
     output::table(HEADINGS, rows)
+}
+
+/// Lists the pins that are versions, as in `web ^1.2: 1.4.2`. Commits and digests are too long, and are only counted.
+fn describe_pins(pinned: &PinnedVersions) -> String {
+    let mut parts = Vec::new();
+    for (range, version) in pinned {
+        if version.contains('.') {
+            parts.push(format!("{range}: {version}"));
+        }
+    }
+    let others = pinned.len() - parts.len();
+    if others > 0 {
+        parts.push(count(others, "URL"));
+    }
+    parts.join(", ")
 }

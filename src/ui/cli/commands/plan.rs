@@ -8,10 +8,10 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::base::text::printable;
 use crate::daemon::git::Checkout;
-use crate::daemon::queries::{Forecast, ManifestChanges};
+use crate::daemon::queries::{Forecast, LivePins, ManifestChanges};
 use crate::model::plan::{InputValues, Revision};
 use crate::runner::Preview;
-use crate::ui::cli::args::{FormatArgs, parsers};
+use crate::ui::cli::args::{FormatArgs, LocalStateArgs, parsers};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{self, say};
 
@@ -37,6 +37,8 @@ pub struct Plan {
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
     #[command(flatten)]
+    local_state: LocalStateArgs,
+    #[command(flatten)]
     format: FormatArgs,
 }
 
@@ -52,7 +54,7 @@ impl Plan {
             Some(from) => CommitRange::resolve(&checkout, from, self.to.as_deref())?,
             None => CommitRange { from_id: None, to_name: None },
         };
-        let forecast = forecast(&checkout, &range, &git_ref)?;
+        let forecast = forecast(&checkout, &range, &git_ref, &self.local_state.live_pins())?;
 
         if self.format.json {
             output::json(&forecast)?;
@@ -136,7 +138,12 @@ enum RangeEnd<'a, Wait> {
     WorkingTree(Wait),
 }
 
-fn forecast(checkout: &Checkout, range: &CommitRange, git_ref: &RefName) -> CommandResult<Forecast> {
+fn forecast(
+    checkout: &Checkout,
+    range: &CommitRange,
+    git_ref: &RefName,
+    live_pins: &LivePins,
+) -> CommandResult<Forecast> {
     let reader = checkout.reader();
     let read_commit = |name: &str| reader.commit(&checkout.resolve(name)?);
     let head = LazyCell::new(|| match read_commit("HEAD") {
@@ -164,7 +171,7 @@ fn forecast(checkout: &Checkout, range: &CommitRange, git_ref: &RefName) -> Comm
         let inputs = InputValues::new();
         let before = Preview { revision: &from, objects: reader, git_ref, inputs: &inputs };
         let after = Preview { revision: &to, objects, git_ref, inputs: &inputs };
-        forecast.manifests = ManifestChanges::between(&before, &after);
+        forecast.manifests = ManifestChanges::between(&before, &after, live_pins);
         forecast
     };
     match end {

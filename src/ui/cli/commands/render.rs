@@ -1,15 +1,14 @@
 //! `belay render`: prints a service's manifests as they would be applied.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, Write};
 
 use serde_json::json;
 
 use crate::base::text::printable;
 use crate::base::yaml;
 use crate::model::catalog::{Sources, TargetId};
-use crate::model::plan::DeploymentSpec;
-use crate::runner::{Document, Preview, TargetPreview};
+use crate::runner::{Document, TargetPreview};
 use crate::system::progress::Fault;
 use crate::ui::cli::args::{FormatArgs, ManifestArgs, TargetSpecs};
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -36,11 +35,16 @@ struct RenderedTarget<'a> {
 
 impl Render {
     pub fn run(self) -> CommandResult {
+        let live_pins = self.manifests.local_state.live_pins();
         self.manifests.with_targets(Some(&self.service), self.environment.as_ref(), |preview, specs| {
             self.require_one_environment(&specs)?;
             let mut rendered = Vec::new();
             for (target, spec) in specs {
-                rendered.push(render(preview, target, spec)?);
+                let previewed = live_pins.preview(preview, target, spec);
+                rendered.push(RenderedTarget { target, objects: render(&previewed)? });
+                if let Some(caveat) = live_pins.caveat(&previewed) {
+                    let _ = writeln!(io::stderr(), "note: {}", printable(&format!("{target}: {caveat}")));
+                }
             }
             if self.format.json {
                 print_json(&rendered)?;
@@ -64,8 +68,9 @@ impl Render {
     }
 }
 
-fn render<'a>(preview: &Preview, target: &'a TargetId, spec: &DeploymentSpec) -> CommandResult<RenderedTarget<'a>> {
-    let objects = match (TargetPreview { preview, target, spec, state: None }).render() {
+fn render(previewed: &TargetPreview) -> CommandResult<Vec<Document>> {
+    let TargetPreview { preview, target, .. } = previewed;
+    let objects = match previewed.render() {
         Ok(objects) => objects,
         // A problem in a file is shown with its line.
         Err(Fault::File(problem)) => {
@@ -81,7 +86,7 @@ fn render<'a>(preview: &Preview, target: &'a TargetId, spec: &DeploymentSpec) ->
             "`belay validate` says whether a path names no file",
         ));
     }
-    Ok(RenderedTarget { target, objects })
+    Ok(objects)
 }
 
 fn print_json(rendered: &[RenderedTarget]) -> io::Result<()> {

@@ -103,5 +103,8 @@ fn print_manifests(manifests: &ManifestChanges) -> io::Result<()> {
     if let Some(problem) = &manifests.problem {
         say!("  {} {}", paint("cannot be rendered:", BAD), printable(problem))?;
     }
+    if let Some(caveat) = &manifests.caveat {
+        say!("  {} {}", paint("note:", WARNING), printable(caveat))?;
+    }
     changes::print_diff("  ", &manifests.diff)
 }

@@ -135,7 +135,15 @@ fn manifests_item(changes: &ManifestChanges) -> String {
     if let Some(problem) = &changes.problem {
         return format!("{target} cannot be rendered: {}\n\n", code(problem));
     }
-    format!("<details><summary>Diff</summary>\n\n{target}\n\n{}\n\n</details>\n\n", diff_block(&changes.diff))
+    let mut item = String::new();
+    if let Some(caveat) = &changes.caveat {
+        item.push_str(&format!("{target}: {}\n\n", code(caveat)));
+    }
+    if !changes.diff.is_empty() {
+        let diff = diff_block(&changes.diff);
+        item.push_str(&format!("<details><summary>Diff</summary>\n\n{target}\n\n{diff}\n\n</details>\n\n"));
+    }
+    item
 }
 
 fn code_item(value: &impl ToString) -> String {

@@ -1,0 +1,123 @@
+//! Works out which pinned versions a preview must use to show what the daemon would do.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use crate::daemon::store::Store;
+use crate::engine::{Ledger, Release, pins_kept_back};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{DeploymentSpec, PinnedVersions, Plan, PlanJob};
+use crate::runner::{LocalState, Preview, TargetPreview};
+
+/// The pins of the live releases in a daemon's state folder, which is read when it is first needed.
+pub struct LivePins {
+    state: Option<LocalState>,
+    ledger: OnceCell<Option<Ledger>>,
+}
+
+impl LivePins {
+    /// `state` is `None` if there is no daemon on this machine.
+    pub fn new(state: Option<LocalState>) -> Self {
+        Self { state, ledger: OnceCell::new() }
+    }
+
+    /// Previews a target with the pins that the daemon would give it.
+    pub fn preview<'a>(
+        &'a self,
+        preview: &'a Preview<'a>,
+        target: &'a TargetId,
+        spec: &'a DeploymentSpec,
+    ) -> TargetPreview<'a> {
+        let pins = self.ledger().map(|ledger| expected_pins(ledger, preview, target)).unwrap_or_default();
+        TargetPreview { preview, target, spec, state: self.state.as_ref(), pins, resolved: Default::default() }
+    }
+
+    /// Warns if a preview has taken the newest of something that a live release may have pinned.
+    pub fn caveat(&self, previewed: &TargetPreview) -> Option<String> {
+        let resolved = previewed.resolved.borrow();
+        let knows_live_release = self.ledger().is_some_and(|ledger| ledger.good(previewed.target).is_some());
+        if resolved.is_empty() || knows_live_release {
+            return None;
+        }
+        let taken: Vec<String> = resolved.iter().map(|(name, version)| format!("{name} is {version}")).collect();
+        Some(format!(
+            "no live release of it is known here, so this takes the newest versions ({}), and a live release may have \
+             pinned others; give the daemon's `--state` to use those",
+            taken.join(", ")
+        ))
+    }
+
+    /// A state that cannot be read, such as an older belay's, counts as none.
+    fn ledger(&self) -> Option<&Ledger> {
+        let read = || {
+            let store = Store::open_for_reading(&self.state.as_ref()?.folder.database()).ok()?;
+            Some(store.engine_state().load(|spec| spec).ok()?.ledger)
+        };
+        self.ledger.get_or_init(read).as_ref()
+    }
+}
+
+/// A target that the commit leaves as it is keeps its live pins. One that it changes resolves its ranges anew, unless
+/// an earlier stage or a promotion's source hands it pins, or a rollback by hand keeps one back.
+fn expected_pins(ledger: &Ledger, preview: &Preview, target: &TargetId) -> PinnedVersions {
+    let mut handed_on = PinnedVersions::new();
+    let mut kept_back = PinnedVersions::new();
+    let mut seen = BTreeSet::from([target]);
+    let mut to_visit = vec![target];
+    while let Some(current) = to_visit.pop() {
+        if let Some(live) = ledger.good(current)
+            && is_unchanged(live, preview)
+        {
+            handed_on.extend(live.spec.pinned_versions(&live.outputs));
+            continue;
+        }
+        kept_back.extend(pins_kept_back(&ledger.targets, current));
+        for earlier in targets_before(preview, current) {
+            if seen.insert(earlier) {
+                to_visit.push(earlier);
+            }
+        }
+    }
+    kept_back.extend(handed_on);
+    kept_back
+}
+
+/// Tells whether some pipeline asks for just what is live.
+fn is_unchanged(live: &Release, preview: &Preview) -> bool {
+    if preview.inputs.iter().any(|(name, value)| live.inputs.get(name) != Some(value)) {
+        return false;
+    }
+    let jobs = preview.revision.healthy_plans().filter_map(|plan| plan.job_for(&live.target));
+    let mut contents = jobs.flat_map(|job| &job.content);
+    contents.any(|content| content.fingerprint == live.fingerprint || content.spec.subject == live.spec.subject)
+}
+
+/// Lists the service's targets that come before this one in a pipeline, or that it is promoted from.
+fn targets_before<'a>(preview: &Preview<'a>, target: &TargetId) -> Vec<&'a TargetId> {
+    let mut before = Vec::new();
+    let mut source_environments = BTreeSet::new();
+    for plan in preview.revision.healthy_plans() {
+        let Some(job) = plan.job_for(target) else { continue };
+        source_environments.extend(job.promotion.iter().map(|promotion| &promotion.from));
+        before.extend(targets_of_earlier_stages(plan, job));
+    }
+    for job in preview.revision.healthy_plans().flat_map(|plan| &plan.jobs) {
+        before.extend(job.target.iter().filter(|other| source_environments.contains(&other.environment)));
+    }
+    before.retain(|other| other.service == target.service);
+    before
+}
+
+fn targets_of_earlier_stages<'a>(plan: &'a Plan, job: &PlanJob) -> Vec<&'a TargetId> {
+    let mut earlier_nodes = BTreeSet::new();
+    let mut to_visit = job.nodes.clone();
+    while let Some(node) = to_visit.pop() {
+        for earlier in &plan.nodes[node].after {
+            if earlier_nodes.insert(*earlier) {
+                to_visit.push(*earlier);
+            }
+        }
+    }
+    let jobs = earlier_nodes.into_iter().filter_map(|node| plan.nodes[node].job);
+    jobs.filter_map(|index| plan.jobs[index].target.as_ref()).collect()
+}
