@@ -116,7 +116,7 @@ impl Monitor {
         match catch_unwind(observe) {
             Ok(Ok(Some(condition))) => Ok(condition),
             Ok(Ok(None)) => Err("its live release applied nothing".to_owned()),
-            Ok(Err(problem)) => Err(problem),
+            Ok(Err(problem)) => Err(problem.to_string()),
             Err(_) => Err("the comparison failed".to_owned()),
         }
     }

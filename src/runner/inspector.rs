@@ -1,5 +1,6 @@
 //! Looks at what releases have deployed, from any thread, and changes nothing.
 
+use std::io;
 use std::sync::Arc;
 
 use super::logs::in_process::Log;
@@ -12,6 +13,17 @@ use crate::model::manifest::health::HealthChecks;
 use crate::system::progress::{Fallible, Observer};
 use crate::system::tools::Tools;
 
+#[derive(Debug, thiserror::Error)]
+pub enum InspectionError {
+    #[error("its release applied nothing")]
+    NothingApplied,
+    #[error(transparent)]
+    PrepareSecrets(io::Error),
+    /// The cause may hold a secret, so only its masked text is kept.
+    #[error("{masked}")]
+    Look { masked: String },
+}
+
 /// Asks the runner of a release's declarative steps. Its errors have the release's secrets masked.
 #[derive(Clone)]
 pub struct Inspector(pub(super) Arc<Shared>);
@@ -23,14 +35,14 @@ impl Inspector {
         release: &Release,
         checks: &HealthChecks,
         observation: Observation,
-    ) -> Result<Option<Condition>, String> {
+    ) -> Result<Option<Condition>, InspectionError> {
         let Some(runner) = declarative_runner(release) else { return Ok(None) };
         self.with_resources(release, |resources| runner.observe(resources, release, checks, observation))
     }
 
     /// Works out what removing a target would delete. `release` is the last one that changed the target.
-    pub fn plan_removal(&self, target: &TargetId, release: &Release) -> Result<Box<dyn RemovalPlan>, String> {
-        let runner = declarative_runner(release).ok_or("its release applied nothing")?;
+    pub fn plan_removal(&self, target: &TargetId, release: &Release) -> Result<Box<dyn RemovalPlan>, InspectionError> {
+        let runner = declarative_runner(release).ok_or(InspectionError::NothingApplied)?;
         self.with_resources(release, |resources| runner.plan_removal(resources, target, release))
     }
 
@@ -39,9 +51,9 @@ impl Inspector {
         &self,
         release: &Release,
         look: impl FnOnce(&Resources) -> Fallible<T>,
-    ) -> Result<T, String> {
+    ) -> Result<T, InspectionError> {
         let secrets = AttemptSecrets::new(&self.0.secret_store, &release.spec.secrets, &release.outputs)
-            .map_err(|error| error.to_string())?;
+            .map_err(InspectionError::PrepareSecrets)?;
         let log = Log::new(None, None, Vec::new());
         let private = &secrets.folder;
         let tools = Tools { scratch: private.join("scratch"), private, lock: None, observer: &log };
@@ -51,7 +63,7 @@ impl Inspector {
             for secret in secrets.all() {
                 log.hide(&secret);
             }
-            log.masked(&fault.to_string())
+            InspectionError::Look { masked: log.masked(&fault.to_string()) }
         })
     }
 }

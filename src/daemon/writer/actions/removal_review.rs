@@ -120,7 +120,7 @@ impl Orphan {
         for Claimant { target: other, git_ref, tip, spec } in self.claimants.as_ref().map_err(Clone::clone)? {
             let rendered = inspector
                 .with_resources(release, |resources| removal.still_rendered(resources, git_ref, tip, spec))
-                .map_err(|why| cannot_tell(target, &other.to_string(), &why))?;
+                .map_err(|why| cannot_tell(target, &other.to_string(), &why.to_string()))?;
             if !rendered.is_empty() {
                 return Err(RejectionCode::Conflict.because(
                     format!("removing {target} would delete what {other} still renders: {}", names(&rendered)),
