@@ -67,6 +67,9 @@ pub enum Fault {
     /// A program is not installed.
     #[error("{0}")]
     Lacking(String),
+    /// Something is wrong in what the user has written, and belay knows what to do about it.
+    #[error("{message}; {hint}")]
+    Mistake { message: String, hint: String },
     #[error("was stopped")]
     Stopped,
     #[error("{0}")]
@@ -91,6 +94,10 @@ pub struct ApiRefusal {
 }
 
 impl Fault {
+    pub fn mistake(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Mistake { message: message.into(), hint: hint.into() }
+    }
+
     /// Returns the HTTP status, if a cluster has refused a request.
     pub fn code(&self) -> Option<u16> {
         match self {

@@ -183,11 +183,20 @@ pub struct AnnotationError {
     problem: AnnotationProblem,
 }
 
+impl AnnotationError {
+    pub fn hint(&self) -> String {
+        match self.problem {
+            AnnotationProblem::InvalidWave { .. } => "give it a whole number in quotes, such as \"-1\"".to_owned(),
+            AnnotationProblem::UnknownHook { .. } => format!("use one of {}", ARGO_PHASES.join(", ")),
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum AnnotationProblem {
-    #[error("`{ARGO_WAVE}` is `{wave}`; give it a whole number in quotes, such as \"-1\"")]
+    #[error("`{ARGO_WAVE}` is `{wave}`")]
     InvalidWave { wave: String },
-    #[error("`{word}` is no hook of Argo CD's; use one of {}", ARGO_PHASES.join(", "))]
+    #[error("`{word}` is no hook of Argo CD's")]
     UnknownHook { word: String },
 }
 
@@ -255,8 +264,12 @@ mod tests {
 
     #[test]
     fn a_misspelt_hook_or_wave_is_refused() {
-        let refusal = |annotations| check_annotations(&object("Job", "migrate", annotations)).unwrap_err().to_string();
-        assert!(refusal(json!({ARGO_HOOK: "Pre-Sync"})).starts_with("app.yaml: Job/migrate: `Pre-Sync` is no hook"));
-        assert!(refusal(json!({ARGO_WAVE: "first"})).contains("give it a whole number"));
+        let refusal = |annotations| check_annotations(&object("Job", "migrate", annotations)).unwrap_err();
+        assert!(
+            refusal(json!({ARGO_HOOK: "Pre-Sync"}))
+                .to_string()
+                .starts_with("app.yaml: Job/migrate: `Pre-Sync` is no hook")
+        );
+        assert!(refusal(json!({ARGO_WAVE: "first"})).hint().contains("give it a whole number"));
     }
 }

@@ -44,9 +44,9 @@ pub struct Root {
 /// Why a route cannot be read, or cannot be put in place.
 #[derive(Debug, thiserror::Error)]
 pub enum RouteError {
-    #[error("unknown key `{key}` on {what}; {}", suggest(.key, .known.to_vec()))]
+    #[error("unknown key `{key}` on {what}")]
     UnknownKey { key: String, what: &'static str, known: &'static [&'static str] },
-    #[error("belay routes only HTTP; write `type: http`")]
+    #[error("belay routes only HTTP")]
     NotHttp,
     #[error("a route needs `destinations`, with a `weight` above zero")]
     NoDestination,
@@ -54,8 +54,19 @@ pub enum RouteError {
     NoHost,
     #[error("`{key}: {value}` is not a whole number")]
     InvalidNumber { key: &'static str, value: Value },
-    #[error("none of its rules leads to the Service `{service}`; name the rule")]
+    #[error("none of its rules leads to the Service `{service}`")]
     NoRuleToReplace { service: String },
+}
+
+impl RouteError {
+    pub fn hint(&self) -> Option<String> {
+        match self {
+            Self::UnknownKey { key, known, .. } => Some(suggest(key, known.to_vec())),
+            Self::NotHttp => Some("write `type: http`".to_owned()),
+            Self::NoRuleToReplace { .. } => Some("name the rule".to_owned()),
+            Self::NoDestination | Self::NoHost | Self::InvalidNumber { .. } => None,
+        }
+    }
 }
 
 impl Route {

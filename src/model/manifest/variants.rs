@@ -18,20 +18,28 @@ const LONGEST_RELEASE: usize = 53;
 /// Why a service's manifests do not suit a canary or a blue-green deployment.
 #[derive(Debug, thiserror::Error)]
 pub enum StrategyError {
-    #[error("{strategy} needs a Deployment; add one, or use a rolling deployment")]
+    #[error("{strategy} needs a Deployment")]
     NoDeployment { strategy: &'static str },
-    #[error(
-        "{strategy} takes one Deployment, and there are {}; annotate the others `{DIRECT_APPLY}: \"true\"`",
-        .names.join(", ")
-    )]
+    #[error("{strategy} takes one Deployment, and there are {}", .names.join(", "))]
     SeveralDeployments { strategy: &'static str, names: Vec<String> },
-    #[error("blue-green needs a Service that selects a Deployment's pods; add one")]
+    #[error("blue-green needs a Service that selects a Deployment's pods")]
     NoPrimaryService,
-    #[error(
-        "blue-green cannot tell which Service is live; annotate one `harness.io/primary-service: \"true\"`, and \
-         another `harness.io/stage-service: \"true\"`"
-    )]
+    #[error("blue-green cannot tell which Service is live")]
     SeveralPrimaryServices,
+}
+
+impl StrategyError {
+    pub fn hint(&self) -> String {
+        match self {
+            Self::NoDeployment { .. } => "add one, or use a rolling deployment".to_owned(),
+            Self::SeveralDeployments { .. } => format!("annotate the others `{DIRECT_APPLY}: \"true\"`"),
+            Self::NoPrimaryService => "add one".to_owned(),
+            Self::SeveralPrimaryServices => {
+                r#"annotate one `harness.io/primary-service: "true"`, and another `harness.io/stage-service: "true"`"#
+                    .to_owned()
+            }
+        }
+    }
 }
 
 fn deployments(objects: &[Object]) -> Vec<&Object> {

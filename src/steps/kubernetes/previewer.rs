@@ -86,23 +86,13 @@ fn check_step(renderer: &Renderer, spec: &DeploymentSpec) -> Fallible<()> {
 
 /// A fault that names no place in a file is reported at the step.
 fn diagnostic_of(fault: Fault, target: &TargetId, step: &Step) -> Diagnostic {
+    let error_at_step = |message: &str| Diagnostic::error(Code::InvalidValue, &step.at, format!("{target}: {message}"));
     match fault {
         Fault::File(problem) => *problem,
         Fault::Lacking(reason) | Fault::Unreachable(reason) => {
             Diagnostic::warning(Code::Source, &step.at, format!("manifests were not checked: {reason}"))
         }
-        other => {
-            let text = other.to_string();
-            let (message, hint) = split_off_hint(&text);
-            Diagnostic::error(Code::InvalidValue, &step.at, format!("{target}: {message}")).hint(hint)
-        }
-    }
-}
-
-/// belay's own messages end with `; ` and a hint. A program's complaint, such as `helm failed: ...`, has no hint.
-fn split_off_hint(text: &str) -> (&str, &str) {
-    match text.rsplit_once("; ") {
-        Some(message_and_hint) if !text.contains(" failed: ") => message_and_hint,
-        _ => (text, "correct the file that it names"),
+        Fault::Mistake { message, hint } => error_at_step(&message).hint(hint),
+        other => error_at_step(&other.to_string()).hint("correct the file that it names"),
     }
 }

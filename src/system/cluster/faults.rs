@@ -7,18 +7,21 @@ use crate::system::progress::Fault;
 
 impl From<AnnotationError> for Fault {
     fn from(error: AnnotationError) -> Self {
-        Self::Other(error.to_string())
+        Self::mistake(error.to_string(), error.hint())
     }
 }
 
 impl From<RouteError> for Fault {
     fn from(error: RouteError) -> Self {
-        Self::Other(error.to_string())
+        match error.hint() {
+            Some(hint) => Self::mistake(error.to_string(), hint),
+            None => Self::Other(error.to_string()),
+        }
     }
 }
 
 impl From<StrategyError> for Fault {
     fn from(error: StrategyError) -> Self {
-        Self::Other(error.to_string())
+        Self::mistake(error.to_string(), error.hint())
     }
 }

@@ -15,7 +15,7 @@ use crate::model::entities::unscoped;
 use crate::model::manifest::{ManifestSource, Object};
 use crate::model::plan::Trust;
 use crate::system::cluster::Confined;
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 /// The confined repositories that have a part in some files. Each repository must allow what those files do.
 ///
@@ -221,12 +221,12 @@ pub(super) fn check_namespaces(objects: &[Object], namespace: &str) -> Fallible<
             other if other != namespace => format!("is in the namespace `{other}`"),
             _ => continue,
         };
-        return Err(format!(
+        let message = format!(
             "{}: {key} {place}, but the objects of the connector `{connector}` must stay in the namespace \
-             `{namespace}`; to allow it, give the connector `trusted: true`",
+             `{namespace}`",
             object.locate("metadata.namespace")
-        )
-        .into());
+        );
+        return Err(Fault::mistake(message, "to allow it, give the connector `trusted: true`"));
     }
     Ok(())
 }

@@ -50,6 +50,7 @@ impl<'a> SourceCopies<'a> {
         let reworded = |message: String| format!("{subject}: {}", message.replace(&prefix, ""));
         match fault {
             Fault::Other(message) => Fault::Other(reworded(message)),
+            Fault::Mistake { message, hint } => Fault::mistake(reworded(message), hint),
             Fault::Unreachable(message) => Fault::Unreachable(reworded(message)),
             other => other,
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::chart_metadata;
 use super::fetch::Fetcher;
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 const LOCK_FILES: [&str; 2] = ["Chart.lock", "requirements.lock"];
 
@@ -42,7 +42,7 @@ impl DependencyWalk<'_> {
                 remote.push(dependency);
             } else {
                 let hint = "commit it under `charts/`, or give it a whole address as its `repository`";
-                return Err(format!("the dependency `{}` cannot be fetched; {hint}", dependency.name).into());
+                return Err(Fault::mistake(format!("the dependency `{}` cannot be fetched", dependency.name), hint));
             }
         }
         for folder in &local {
@@ -67,7 +67,10 @@ impl DependencyWalk<'_> {
     fn local_chart(&self, chart: &Path, path: &str) -> Fallible<PathBuf> {
         match chart.join(path).canonicalize() {
             Ok(folder) if folder.starts_with(&self.root) => Ok(folder),
-            _ => Err(format!("the dependency `file://{path}` is not in the repository; check its path").into()),
+            _ => Err(Fault::mistake(
+                format!("the dependency `file://{path}` is not in the repository"),
+                "check its path",
+            )),
         }
     }
 }

@@ -4,11 +4,11 @@ use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 
 use super::confinement::{Confinement, SecretGuard};
-use crate::base::expr::{Datum, Embedded, Evaluated, Scope, Template, Trace, text_of};
+use crate::base::expr::{Datum, Embedded, Evaluated, ExprError, Scope, Template, Trace, text_of};
 use crate::base::snapshot::{File, ObjectId, Objects};
 use crate::model::manifest::{Disguise, Reader};
 use crate::model::plan::DeploymentSpec;
-use crate::system::progress::{Fallible, Observer};
+use crate::system::progress::{Fallible, Fault, Observer};
 
 pub(super) struct Evaluator<'a> {
     scope: Scope,
@@ -51,7 +51,7 @@ impl<'a> Evaluator<'a> {
         let evaluated = match self.scope.value(template) {
             Ok(evaluated) => evaluated,
             Err(_) if self.may_stand(template) => Evaluated { value: "unknown".into(), outside: false, secret: false },
-            Err(error) => return Err(error.explain().into()),
+            Err(error) => return Err(fault_of(error)),
         };
         if evaluated.secret {
             self.hide(&text_of(&evaluated.value));
@@ -146,4 +146,11 @@ fn uses_config_files(spec: &DeploymentSpec) -> bool {
 fn read_config_files(spec: &DeploymentSpec, objects: &dyn Objects) -> Datum {
     let content = |file: &File| Datum::text(String::from_utf8_lossy(&objects.read(file.id).unwrap_or_default()));
     Datum::map(spec.config.iter().map(|(name, file)| (name, content(file))))
+}
+
+fn fault_of(mut error: ExprError) -> Fault {
+    match error.hint.take() {
+        Some(hint) => Fault::mistake(error.explain(), hint.to_string()),
+        None => Fault::Other(error.explain()),
+    }
 }

@@ -144,7 +144,7 @@ impl<'a> Fetcher<'a> {
         if digest_of(&content) != digest {
             let problem = format!("{name} has changed since it was pinned, and no copy of it can be read here");
             let hint = "to pin what is there now, deploy to the service's first environment again";
-            return Err(format!("{problem}; {hint}").into());
+            return Err(Fault::mistake(problem, hint));
         }
         Ok(content)
     }

@@ -14,7 +14,7 @@ use crate::model::entities::Manifest;
 use crate::model::manifest::YamlOrigin;
 use crate::model::manifest::routes::Route;
 use crate::steps::kubernetes::kind::KubernetesStep;
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 /// What a step has under `with`. An input is evaluated each time that it is asked for.
 #[derive(Clone, Copy)]
@@ -110,13 +110,13 @@ impl<'a> StepInputs<'a> {
             let evaluated = self.evaluator.evaluate(template)?;
             if evaluated.outside {
                 let hint = "put that in a values file";
-                return Err(format!("`{name}` cannot hold an input, output or secret; {hint}").into());
+                return Err(Fault::mistake(format!("`{name}` cannot hold an input, output or secret"), hint));
             }
             arguments.extend(text_of(&evaluated.value).split_whitespace().map(str::to_owned));
         }
         if let Some(flag) = arguments.iter().find(|argument| is_reserved_flag(argument)) {
             let hint = "use the step's `values`, `namespace`, `kubeconfig` or `only_dry_run`";
-            return Err(format!("`{name}` cannot hold `{flag}`; {hint}").into());
+            return Err(Fault::mistake(format!("`{name}` cannot hold `{flag}`"), hint));
         }
         Ok(arguments)
     }
@@ -129,7 +129,7 @@ impl<'a> StepInputs<'a> {
             Ok(mut documents) => Ok(documents.pop().map(|(document, _)| document)),
             Err(problem) => {
                 let hint = problem.hint.unwrap_or_default();
-                Err(format!("`{name}`, line {}: {}; {hint}", problem.at.line, problem.message).into())
+                Err(Fault::mistake(format!("`{name}`, line {}: {}", problem.at.line, problem.message), hint))
             }
         })
     }
@@ -143,7 +143,7 @@ impl<'a> StepInputs<'a> {
         let evaluated = self.evaluator.evaluate(whole)?;
         if evaluated.outside {
             let hint = "write it out, with expressions for values";
-            return Err(format!("`{name}` cannot be an input or output; {hint}").into());
+            return Err(Fault::mistake(format!("`{name}` cannot be an input or output"), hint));
         }
         Ok(Some(text_of(&evaluated.value)))
     }
@@ -207,10 +207,10 @@ impl<'a> StepInputs<'a> {
         self.routes()?;
         self.upgrade_flags()?;
         if self.document("content")?.is_some_and(|patch| !patch.is_object() && !patch.is_array()) {
-            return Err("`content` must be a map, or for a JSON patch a list; check its brackets".into());
+            return Err(Fault::mistake("`content` must be a map, or for a JSON patch a list", "check its brackets"));
         }
         if self.step.uses.is_canary() && self.written("instances").and_then(Template::as_literal) == Some("0") {
-            return Err("a canary of no pods proves nothing; raise `instances`".into());
+            return Err(Fault::mistake("a canary of no pods proves nothing", "raise `instances`"));
         }
         self.check_object_names("workload")?;
         self.check_object_names("resources")
@@ -221,7 +221,10 @@ impl<'a> StepInputs<'a> {
         for list in self.step.input(input).iter().filter_map(Template::as_literal) {
             for name in list.split(',') {
                 if !matches!(name.split('/').count(), 2 | 3) {
-                    return Err(format!("`{name}` names no object; write `Kind/name` or `namespace/Kind/name`").into());
+                    return Err(Fault::mistake(
+                        format!("`{name}` names no object"),
+                        "write `Kind/name` or `namespace/Kind/name`",
+                    ));
                 }
             }
         }

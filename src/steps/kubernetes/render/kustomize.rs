@@ -138,7 +138,10 @@ impl Kustomizations<'_> {
                 && complaint.contains("--enable-helm")
             {
                 let hint = "to allow that, give the connector `trusted: true`";
-                return Err(format!("the files of the connector `{connector}` may not use `helmCharts`; {hint}").into());
+                return Err(Fault::mistake(
+                    format!("the files of the connector `{connector}` may not use `helmCharts`"),
+                    hint,
+                ));
             }
             if is_outage(&complaint) {
                 return Err(outage(&complaint));

@@ -334,7 +334,7 @@ impl<'a> Pinner<'a> {
     fn refuse_if_confined(&self, file: &Path, action: &str) -> Fallible<()> {
         let Some(connector) = self.connector_of(file) else { return Ok(()) };
         let hint = "to allow that, give the connector `trusted: true`";
-        Err(format!("the files of the connector `{connector}` may not {action}; {hint}").into())
+        Err(Fault::mistake(format!("the files of the connector `{connector}` may not {action}"), hint))
     }
 
     /// A remote base is fetched into the folder that names it, and so is confined as that folder is.

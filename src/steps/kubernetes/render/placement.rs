@@ -8,7 +8,7 @@ use crate::model::manifest::variants;
 use crate::model::plan::DeploymentSpec;
 use crate::steps::kubernetes::kind::KubernetesSpec;
 use crate::system::cluster::{is_label, kubeconfig_of};
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 const LONGEST_NAMESPACE: usize = 63;
 const LONGEST_RELEASE_NAME: usize = 53;
@@ -65,7 +65,7 @@ impl<'a> Placement<'a> {
             && !is_label(name, LONGEST_NAMESPACE)
         {
             let hint = "use up to 63 lower-case letters, digits and `-`";
-            return Err(format!("`{name}` cannot name a namespace; {hint}").into());
+            return Err(Fault::mistake(format!("`{name}` cannot name a namespace"), hint));
         }
         Ok(namespace)
     }
@@ -78,7 +78,7 @@ impl<'a> Placement<'a> {
         };
         if !is_label(&name.replace('.', "-"), LONGEST_RELEASE_NAME) {
             let hint = "give the infrastructure a `release` of up to 53 lower-case letters, digits and `-`";
-            return Err(format!("`{name}` cannot name a release; {hint}").into());
+            return Err(Fault::mistake(format!("`{name}` cannot name a release"), hint));
         }
         Ok(name)
     }
@@ -100,7 +100,10 @@ impl<'a> Placement<'a> {
     fn infrastructure_field(&self, name: &str, written: Option<&Template>) -> Fallible<Option<String>> {
         let text = self.evaluator.optional_text(written)?;
         if written.is_some() && text.is_none() {
-            return Err(format!("the infrastructure's `{name}` is empty; give it a value, or remove the key").into());
+            return Err(Fault::mistake(
+                format!("the infrastructure's `{name}` is empty"),
+                "give it a value, or remove the key",
+            ));
         }
         Ok(text)
     }

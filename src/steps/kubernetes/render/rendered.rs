@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::manifest::hooks::{self, Hook};
 use crate::model::manifest::{Object, pods};
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 /// Who is to put the objects into the cluster.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,7 +84,7 @@ fn refuse_duplicates(objects: &[Object]) -> Fallible<()> {
         if let Some(earlier) = seen.insert(object.key(), object) {
             let here = object.locate("");
             let there = earlier.locate("");
-            return Err(format!("{here}: {} is in {there} too; remove or rename one", object.key()).into());
+            return Err(Fault::mistake(format!("{here}: {} is in {there} too", object.key()), "remove or rename one"));
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ use crate::base::yaml;
 use crate::model::entities::ManifestKind;
 use crate::model::manifest::{self, FileReferences};
 use crate::model::plan::{ManifestFiles, Trust};
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 /// The watched repository at one commit, with each git connector's repository as a folder inside it.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl<'a> Repository<'a> {
         }
         if files.is_empty() {
             let hint = "check the spelling, and that it is committed";
-            return Err(format!("`{}` names no file in the repository; {hint}", path.source()).into());
+            return Err(Fault::mistake(format!("`{}` names no file in the repository", path.source()), hint));
         }
         Ok(files)
     }

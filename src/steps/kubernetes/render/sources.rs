@@ -13,7 +13,7 @@ use crate::model::entities::{Manifest, ManifestKind, RemoteChart};
 use crate::model::manifest::ManifestSource;
 use crate::model::plan::ManifestFiles;
 use crate::steps::kubernetes::kind::{KubernetesStep, Operation};
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 /// Says what has applied an object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -132,9 +132,10 @@ impl<'a> SourceFinder<'a> {
         let mut sources = self.all()?;
         match sources.pop() {
             Some(source) if sources.is_empty() && source.is_chart() => Ok(source),
-            _ => Err("a Helm release needs exactly one chart under `manifests`, and nothing else but values; an \
-                      override replaces the chart if both have the same `id`"
-                .into()),
+            _ => Err(Fault::mistake(
+                "a Helm release needs exactly one chart under `manifests`, and nothing else but values",
+                "an override replaces the chart if both have the same `id`",
+            )),
         }
     }
 

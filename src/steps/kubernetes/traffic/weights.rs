@@ -12,7 +12,7 @@ use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Detour, Inventory, owner_label};
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::system::cluster::{Address, Patch, RefusalKind};
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 /// With a target's label after it, this annotation tells whoever owns the route not to heal it.
 const MARK: &str = "belay/detour-";
@@ -58,8 +58,9 @@ impl<'a> RouteEditor<'a> {
         loop {
             let live = self.step.api().require(address)?;
             let usual = provider.undo(&live["spec"][provider.rules()], &earlier);
-            let (rules, edits) =
-                provider.reroute(&usual, routes, root).map_err(|why| format!("{}: {why}", address.key))?;
+            let (rules, edits) = provider
+                .reroute(&usual, routes, root)
+                .map_err(|why| format!("{}: {}", address.key, Fault::from(why)))?;
             // Until the patch has landed, either set of edits may be what is there.
             let either = [earlier.clone(), edits.clone()].concat();
             self.note_detour(address, provider, (is_detour || !earlier.is_empty()).then_some(either))?;
