@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::base::expr::{SEALED, Secrets};
+use crate::base::expr::{SEALED, SecretUnavailable, Secrets};
 use crate::base::sync::lock;
 use crate::model::entities::unscoped;
 use crate::model::plan::Outputs;
@@ -86,13 +86,11 @@ pub(super) fn is_secret_folder(path: &Path) -> bool {
 }
 
 impl Secrets for AttemptSecrets {
-    fn value(&self, id: &str) -> Result<String, String> {
-        self.secret_store
-            .get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
-            .map_err(|error| error.to_string())
+    fn value(&self, id: &str) -> Result<String, SecretUnavailable> {
+        Ok(self.secret_store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))?)
     }
 
-    fn file(&self, id: &str) -> Result<String, String> {
+    fn file(&self, id: &str) -> Result<String, SecretUnavailable> {
         Ok(self.add_file(unscoped(id), self.value(id)?))
     }
 }

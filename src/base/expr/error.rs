@@ -1,5 +1,6 @@
 //! Why an expression could not be parsed or evaluated.
 
+use super::SecretUnavailable;
 use crate::base::diagnostic::{Code, Diagnostic, Hint, Location};
 
 const LONGEST_QUOTE: usize = 200;
@@ -41,8 +42,8 @@ impl ExprError {
         Self { kind: ErrorKind::UnfamiliarName, ..Self::new(message) }
     }
 
-    pub(super) fn secret_unavailable(reason: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::SecretUnavailable, ..Self::new(reason) }
+    pub(super) fn secret_unavailable(reason: &SecretUnavailable) -> Self {
+        Self { kind: ErrorKind::SecretUnavailable, ..Self::new(reason.to_string()) }
     }
 
     pub(super) fn unsupported(name: &str) -> Self {

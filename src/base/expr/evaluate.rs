@@ -162,7 +162,7 @@ impl<'a> Evaluator<'a> {
     fn secret(&mut self, id: &str) -> Result<Value, ExprError> {
         self.has_read_secret = true;
         let Some(source) = self.scope.secret_source() else { return Ok(HIDDEN.into()) };
-        source.value(id).map(Value::String).map_err(ExprError::secret_unavailable)
+        source.value(id).map(Value::String).map_err(|reason| ExprError::secret_unavailable(&reason))
     }
 }
 

@@ -39,7 +39,7 @@ pub use json::{parse_json, text_of};
 pub use references::Reference;
 pub use rewrite::{Replacement, quote, rewrite, sole_name, term};
 pub use scope::{Datum, Scope};
-pub use secrets::{HIDDEN, SEALED, SecretUse, Secrets};
+pub use secrets::{HIDDEN, SEALED, SecretUnavailable, SecretUse, Secrets};
 pub use template::{Expression, Part, Template};
 pub use trace::Trace;
 

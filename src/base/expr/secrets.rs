@@ -18,12 +18,15 @@ pub const HIDDEN: &str = "***";
 /// Starts a masked output, whose ciphertext follows. No text from outside can hold it.
 pub const SEALED: char = '\0';
 
-/// Where a running step gets its secrets. An error says why a secret is unavailable, and holds no secret.
+/// Why a secret is unavailable. Each implementation of [`Secrets`] has its own causes. No message holds a secret.
+pub type SecretUnavailable = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where a running step gets its secrets.
 pub trait Secrets: Send + Sync + std::fmt::Debug {
-    fn value(&self, id: &str) -> Result<String, String>;
+    fn value(&self, id: &str) -> Result<String, SecretUnavailable>;
 
     /// Returns the path of a private file that holds the secret while the step runs.
-    fn file(&self, id: &str) -> Result<String, String>;
+    fn file(&self, id: &str) -> Result<String, SecretUnavailable>;
 }
 
 /// A secret that an expression reads.
@@ -74,7 +77,7 @@ fn as_access(expr: &IdedExpr) -> Option<Access> {
 pub(super) fn add_functions(
     context: &mut Context,
     source: &Arc<dyn Secrets>,
-    failure: &Arc<OnceLock<String>>,
+    failure: &Arc<OnceLock<SecretUnavailable>>,
 ) -> Result<(), DeclarationError> {
     for function in [FETCH_VALUE, FETCH_FILE] {
         let source = source.clone();

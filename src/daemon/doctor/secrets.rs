@@ -32,7 +32,7 @@ pub(super) fn check(tip: &Revision, steps: &PlannedSteps, secret_store: &SecretS
         }
         let check = match secret_store.with(ciphertexts.clone()).value(id) {
             Ok(_) => Check::ok("secret", name, "it is set"),
-            Err(why) => Check::failed("secret", name, why),
+            Err(error) => Check::failed("secret", name, error.to_string()),
         };
         checks.insert(name.to_owned(), check);
     };

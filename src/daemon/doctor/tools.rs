@@ -53,7 +53,7 @@ pub(super) fn check(config: &Config, branch: &FirstBranch, steps: &PlannedSteps)
 fn check_container_engine(config: &Config) -> Check {
     let engine = match container_engine(config.runner.engine.as_deref()) {
         Ok(engine) => engine,
-        Err(why) => return Check::failed("tool", "containers", why),
+        Err(error) => return Check::failed("tool", "containers", error.to_string()),
     };
     let output = match Command::new(&engine).arg("info").output() {
         Ok(output) => output,

@@ -25,26 +25,29 @@ const STEP_SUBFOLDER: &str = "step";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ContainerError {
-    #[error("{0}")]
-    NoEngine(String),
+    #[error(transparent)]
+    NoEngine(NoEngine),
     #[error(transparent)]
     ChooseName(io::Error),
 }
 
+const INSTALL_ENGINE: &str = "install one, or give the stage `runtime: kubernetes`";
+
+/// The program that runs containers is not installed.
+#[derive(Debug, thiserror::Error)]
+pub enum NoEngine {
+    #[error("it needs a container, and `{name}` is not installed; {INSTALL_ENGINE}")]
+    Chosen { name: String },
+    #[error("it needs a container, and neither podman nor docker is installed; {INSTALL_ENGINE}")]
+    Default,
+}
+
 /// Finds the program that runs containers: the one that the operator has chosen, or else podman or docker.
-pub fn find_engine(chosen: Option<&str>) -> Result<PathBuf, String> {
-    let found = match chosen {
-        Some(name) => find_program(name),
-        None => find_program("podman").or_else(|| find_program("docker")),
-    };
-    if let Some(engine) = found {
-        return Ok(engine);
+pub fn find_engine(chosen: Option<&str>) -> Result<PathBuf, NoEngine> {
+    match chosen {
+        Some(name) => find_program(name).ok_or_else(|| NoEngine::Chosen { name: name.to_owned() }),
+        None => find_program("podman").or_else(|| find_program("docker")).ok_or(NoEngine::Default),
     }
-    let missing = match chosen {
-        Some(name) => format!("`{name}` is not"),
-        None => "neither podman nor docker is".to_owned(),
-    };
-    Err(format!("it needs a container, and {missing} installed; install one, or give the stage `runtime: kubernetes`"))
 }
 
 /// What it takes to inspect and to delete a step's container, also after a restart.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
 use super::attachments::Attachments;
-use crate::base::expr::{SEALED, Secrets, Trace};
+use crate::base::expr::{SEALED, SecretUnavailable, Secrets, Trace};
 use crate::base::sync::lock;
 use crate::engine::{Launch, Release, StageContext};
 use crate::model::entities::unscoped;
@@ -92,11 +92,11 @@ impl SecretRecorder {
 }
 
 impl Secrets for SecretRecorder {
-    fn value(&self, id: &str) -> Result<String, String> {
+    fn value(&self, id: &str) -> Result<String, SecretUnavailable> {
         Ok(self.record(id).unwrap_or_default())
     }
 
-    fn file(&self, id: &str) -> Result<String, String> {
+    fn file(&self, id: &str) -> Result<String, SecretUnavailable> {
         self.record(id);
         Ok(String::new())
     }

@@ -10,14 +10,14 @@ use super::context::Connection;
 use super::kind::{KubernetesSpec, KubernetesStep, Operation};
 use super::render::Renderer;
 use super::render::kept_files::KeptFiles;
-use crate::base::expr::{Datum, Secrets};
+use crate::base::expr::{Datum, SecretUnavailable, Secrets};
 use crate::base::snapshot::{Objects, Tree};
 use crate::engine::{Launch, ReleaseId, StageContext};
 use crate::model::entities::{Stage, Step, unscoped};
 use crate::runner::{Resources, Trees};
 use crate::steps::kubernetes::ownership::claims::Claims;
 use crate::steps::kubernetes::state::inventory::Inventory;
-use crate::system::cluster::Access;
+use crate::system::cluster::{Access, AccessError};
 use crate::system::progress::{Fallible, Unobserved};
 use crate::system::secrets::{Keyring, SecretStore};
 use crate::system::state_folder::StateFolder;
@@ -134,7 +134,7 @@ impl<'a> Host<'a> {
             match (access, context) {
                 (Ok(access), _) => Ok(ScriptKubeconfig::of(&access, namespace.as_deref())),
                 // The script may fetch credentials of its own, or need none. Until it does, its kubectl fails.
-                (Err(problem), Some(context)) if !is_deployed_to => Ok(ScriptKubeconfig::unusable(&context, problem)),
+                (Err(problem), Some(context)) if !is_deployed_to => Ok(ScriptKubeconfig::unusable(&context, &problem)),
                 (Err(problem), _) => Err(problem.into()),
             }
         });
@@ -155,9 +155,9 @@ impl ScriptKubeconfig {
         Self { kubeconfig: access.kubeconfig(namespace), credentials: access.secrets(), problem: None }
     }
 
-    fn unusable(context: &str, problem: String) -> Self {
+    fn unusable(context: &str, problem: &AccessError) -> Self {
         let kubeconfig = json!({"apiVersion": "v1", "kind": "Config", "current-context": context}).to_string();
-        Self { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
+        Self { kubeconfig, credentials: Vec::new(), problem: Some(problem.to_string()) }
     }
 }
 
@@ -168,13 +168,13 @@ struct StepSecrets {
 }
 
 impl Secrets for StepSecrets {
-    fn value(&self, id: &str) -> Result<String, String> {
+    fn value(&self, id: &str) -> Result<String, SecretUnavailable> {
         self.keyring.value(id)
     }
 
-    fn file(&self, id: &str) -> Result<String, String> {
+    fn file(&self, id: &str) -> Result<String, SecretUnavailable> {
         let tools = Tools { scratch: PathBuf::new(), private: &self.folder, lock: None, observer: &Unobserved };
         let path = tools.write_private(format!("secrets/{}", unscoped(id)), &self.value(id)?);
-        Ok(path.map_err(|error| error.to_string())?.to_string_lossy().into_owned())
+        Ok(path?.to_string_lossy().into_owned())
     }
 }

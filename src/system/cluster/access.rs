@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::base::diagnostic::suggest;
 use crate::model::manifest::{array, merge, put, text};
+use crate::system::progress::Fault;
 
 /// Names the cluster that belay's own pod is in, unless a kubeconfig has a context of this name.
 const IN_CLUSTER: &str = "in-cluster";
@@ -16,6 +17,37 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// The fields of a kubeconfig's user that hold a credential itself.
 const CREDENTIAL_FIELDS: [&str; 3] = ["token", "password", "client-key-data"];
+
+/// Why no context can be picked. `origin` says which kubeconfig was read.
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    #[error("the kubeconfig {path} is not a file")]
+    NotAFile { path: String },
+    #[error("cannot read {origin}: {first_line}")]
+    Unreadable { origin: String, first_line: String },
+    #[error(
+        "there is no cluster to use: belay is not in a pod, and there is no current context in {origin}; \
+         set KUBECONFIG, or give the infrastructure a `context`"
+    )]
+    NoCurrentContext { origin: String },
+    #[error("there is no context `{name}` in {origin}; {}", context_hint(.name, .known))]
+    UnknownContext { name: String, origin: String, known: Vec<String> },
+    #[error("the context `{context}` names the {field} `{name}`, which is not in {origin}")]
+    BrokenReference { context: String, field: &'static str, name: String, origin: String },
+}
+
+fn context_hint(name: &str, known: &[String]) -> String {
+    if known.is_empty() {
+        return "give belay a KUBECONFIG that has it".to_owned();
+    }
+    suggest(name, known.iter().map(String::as_str))
+}
+
+impl From<AccessError> for Fault {
+    fn from(error: AccessError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
 
 /// A kubeconfig with one context.
 #[derive(Clone)]
@@ -28,7 +60,7 @@ impl Access {
     /// Picks a context from a kubeconfig: `context`, or else the current one, or else the pod's own cluster.
     ///
     /// `given` is a kubeconfig, or its path, to read in place of belay's own.
-    pub fn find(context: Option<&str>, given: Option<&str>) -> Result<Self, String> {
+    pub fn find(context: Option<&str>, given: Option<&str>) -> Result<Self, AccessError> {
         let loaded = LoadedKubeconfig::load(given)?;
         let chosen = context.or(loaded.current_context());
         let name = chosen.unwrap_or(IN_CLUSTER);
@@ -42,7 +74,7 @@ impl Access {
         {
             return Ok(access);
         }
-        Err(loaded.explain_missing_context(chosen))
+        Err(loaded.missing_context(chosen))
     }
 
     fn new(context: &str, mut config: Value) -> Self {
@@ -103,22 +135,22 @@ struct LoadedKubeconfig {
 }
 
 impl LoadedKubeconfig {
-    fn load(given: Option<&str>) -> Result<Self, String> {
+    fn load(given: Option<&str>) -> Result<Self, AccessError> {
         match given {
             Some(content) if content.contains(['\n', '{']) => Self::parse(content),
             Some(path) if Path::new(path).is_file() => Self::merge_files(&[path.into()]),
-            Some(path) => Err(format!("the kubeconfig {path} is not a file")),
+            Some(path) => Err(AccessError::NotAFile { path: path.to_owned() }),
             None => Self::merge_files(&default_files()),
         }
     }
 
-    fn parse(content: &str) -> Result<Self, String> {
+    fn parse(content: &str) -> Result<Self, AccessError> {
         let origin = "the step's `kubeconfig`";
         let config = Kubeconfig::from_yaml(content).map_err(|error| unreadable(origin, &error))?;
         Ok(Self { config: json!(config), origin: origin.to_owned() })
     }
 
-    fn merge_files(files: &[PathBuf]) -> Result<Self, String> {
+    fn merge_files(files: &[PathBuf]) -> Result<Self, AccessError> {
         let mut merged = Kubeconfig::default();
         for file in files.iter().filter(|file| file.is_file()) {
             let path = std::path::absolute(file).unwrap_or_else(|_| file.clone());
@@ -139,32 +171,27 @@ impl LoadedKubeconfig {
     }
 
     /// Returns `list` with only the cluster or the user that a context names in `field`.
-    fn referenced_by(&self, context: &Value, list: &str, field: &str) -> Result<Vec<&Value>, String> {
+    fn referenced_by(&self, context: &Value, list: &str, field: &'static str) -> Result<Vec<&Value>, AccessError> {
         let wanted = text(&context["context"][field]);
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
         let Some(item) = self.item(list, wanted) else {
-            let name = text(&context["name"]);
-            return Err(format!("the context `{name}` names the {field} `{wanted}`, which is not in {}", self.origin));
+            return Err(AccessError::BrokenReference {
+                context: text(&context["name"]).to_owned(),
+                field,
+                name: wanted.to_owned(),
+                origin: self.origin.clone(),
+            });
         };
         Ok(vec![item])
     }
 
-    fn explain_missing_context(&self, chosen: Option<&str>) -> String {
-        let origin = &self.origin;
-        let Some(name) = chosen else {
-            return format!(
-                "there is no cluster to use: belay is not in a pod, and there is no current context in {origin}; \
-                 set KUBECONFIG, or give the infrastructure a `context`"
-            );
-        };
-        let names: Vec<&str> = array(&self.config["contexts"]).iter().map(|item| text(&item["name"])).collect();
-        if names.is_empty() {
-            format!("there is no context `{name}` in {origin}; give belay a KUBECONFIG that has it")
-        } else {
-            format!("there is no context `{name}` in {origin}; {}", suggest(name, names))
-        }
+    fn missing_context(&self, chosen: Option<&str>) -> AccessError {
+        let origin = self.origin.clone();
+        let Some(name) = chosen else { return AccessError::NoCurrentContext { origin } };
+        let known = array(&self.config["contexts"]).iter().map(|item| text(&item["name"]).to_owned()).collect();
+        AccessError::UnknownContext { name: name.to_owned(), origin, known }
     }
 }
 
@@ -182,8 +209,9 @@ fn default_files() -> Vec<PathBuf> {
 }
 
 /// Keeps only the first line of a parser's message. The rest may quote the file, which holds credentials.
-fn unreadable(name: &str, error: &dyn std::error::Error) -> String {
-    format!("cannot read {name}: {}", error.to_string().lines().next().unwrap_or_default())
+fn unreadable(origin: &str, error: &dyn std::error::Error) -> AccessError {
+    let first_line = error.to_string().lines().next().unwrap_or_default().to_owned();
+    AccessError::Unreadable { origin: origin.to_owned(), first_line }
 }
 
 /// Puts the files that a kubeconfig names into it, for a container. Also returns the credentials among them.

@@ -21,7 +21,7 @@ mod wait;
 mod watch;
 mod workload;
 
-pub use access::{Access, self_contained};
+pub use access::{Access, AccessError, self_contained};
 pub use address::Address;
 pub use api::{Api, Patch};
 pub use apply::{Autoscalers, RefusalKind, apply, apply_over, dry_run, dry_run_over, take_over, undo_overwrites};

@@ -24,4 +24,6 @@ pub enum SecretError {
     Decrypt { id: String, cause: DecryptError },
     #[error("cannot decrypt a masked output: {0}; restore the age key")]
     DecryptOutput(DecryptError),
+    #[error("this takes a secret's value, and no file")]
+    FileNotAllowed,
 }

@@ -21,7 +21,7 @@ pub use self::encryption::{DecryptError, EncryptError};
 pub use self::error::SecretError;
 pub use self::mask::{Masker, Unmaskable};
 use self::sources::{Committed, Environment, Folder, SecretSource, VARIABLE_PREFIX};
-use crate::base::expr::{SEALED, Secrets};
+use crate::base::expr::{SEALED, SecretUnavailable, Secrets};
 use crate::base::snapshot::ObjectId;
 use crate::model::entities::unscoped;
 
@@ -67,12 +67,12 @@ pub struct Keyring {
 }
 
 impl Secrets for Keyring {
-    fn value(&self, id: &str) -> Result<String, String> {
-        self.store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str)).map_err(|error| error.to_string())
+    fn value(&self, id: &str) -> Result<String, SecretUnavailable> {
+        Ok(self.store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))?)
     }
 
-    fn file(&self, _: &str) -> Result<String, String> {
-        Err("this takes a secret's value, and no file".to_owned())
+    fn file(&self, _: &str) -> Result<String, SecretUnavailable> {
+        Err(SecretError::FileNotAllowed.into())
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use super::repository::Repository;
 use super::sources::Source;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::base::expr::{Embedded, SEALED, Scope, Secrets, Spelling, Trace};
+use crate::base::expr::{Embedded, SEALED, Scope, SecretUnavailable, Secrets, Spelling, Trace};
 use crate::base::sync::lock;
 use crate::model::entities::unscoped;
 use crate::model::manifest::{ManifestSource, Object};
@@ -141,18 +141,18 @@ struct GuardedSecrets {
 }
 
 impl GuardedSecrets {
-    fn check(&self, id: &str) -> Result<(), String> {
-        lock(&self.confinement).check_secret(id).map_err(|refusal| refusal.to_string())
+    fn check(&self, id: &str) -> Result<(), SecretRefusal> {
+        lock(&self.confinement).check_secret(id)
     }
 }
 
 impl Secrets for GuardedSecrets {
-    fn value(&self, id: &str) -> Result<String, String> {
+    fn value(&self, id: &str) -> Result<String, SecretUnavailable> {
         self.check(id)?;
         self.secrets.value(id)
     }
 
-    fn file(&self, id: &str) -> Result<String, String> {
+    fn file(&self, id: &str) -> Result<String, SecretUnavailable> {
         self.check(id)?;
         self.secrets.file(id)
     }
