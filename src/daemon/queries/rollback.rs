@@ -114,11 +114,7 @@ impl<'a> RollbackPlanner<'a> {
     }
 
     fn equivalents_of(&self, newest: &Release) -> Result<Equivalents, StoreError> {
-        let is_last_change = |release: &Release| {
-            // A restart may differ in settings that it has not applied, so the search goes on through its version.
-            let may_be_restarted = newest.may_be_restart() && release.has_versions_of(newest);
-            succeeded_before(release, newest) && release.is_change_from(newest) && !may_be_restarted
-        };
+        let is_last_change = |release: &Release| succeeded_before(release, newest) && release.is_change_from(newest);
         let mut releases = self.releases.list_while(&newest.target, |release| !is_last_change(release))?;
         releases.retain(|release| succeeded_before(release, newest));
         releases.reverse();

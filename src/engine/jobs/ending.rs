@@ -190,7 +190,7 @@ pub fn complete(context: &mut JobContext) {
     }
     let has_run_a_step = context.job.stages.iter().flat_map(|stage| &stage.steps).any(|step| step.started.is_some());
     let outcome = if has_run_a_step { Outcome::Succeeded } else { Outcome::Skipped };
-    if context.job.has_run(Step::is_restorable) {
+    if context.job.release.is_some() && context.job.has_run(Step::is_restorable) {
         start_tidying(context.job, outcome, None, None);
     } else {
         end(context, outcome, None, None);

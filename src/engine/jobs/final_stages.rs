@@ -1,9 +1,10 @@
 //! Runs the stages with `if: always()` or `if: failure()` that a failure on their own target has passed over.
 
-use crate::base::expr::{Condition, Template};
+use crate::base::expr::Condition;
 use crate::engine::jobs::job::PendingOutcome;
+use crate::engine::releases::pending_change::PendingChange;
 use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Role, StageRun, StageStatus};
-use crate::model::entities::{Stage, Step};
+use crate::model::entities::Stage;
 use crate::model::plan::DeploymentSpec;
 
 /// Adds those stages to a job that is about to end with `outcome`. Returns whether there are any.
@@ -50,46 +51,6 @@ fn would_deploy_again(spec: &DeploymentSpec, stage: &Stage, live: Option<&Deploy
     if !stage.deploys() || !stage.common.condition.as_ref().is_some_and(Condition::may_follow_success) {
         return false;
     }
-    let change = FailedChange { spec, live };
+    let change = PendingChange { spec, live };
     stage.all_steps().any(|step| step.may_change_things() && change.is_used_by(stage, step))
-}
-
-/// What a failed deployment brought that the live release does not have.
-struct FailedChange<'a> {
-    spec: &'a DeploymentSpec,
-    live: Option<&'a DeploymentSpec>,
-}
-
-impl FailedChange<'_> {
-    fn is_used_by(&self, stage: &Stage, step: &Step) -> bool {
-        if step.templates().into_iter().any(|template| self.is_read_by(template)) {
-            return true;
-        }
-        let script = step.script().unwrap_or_default();
-        // A script file may use any variable.
-        let runs_a_file = script.contains("./") || script.contains(".sh");
-        for (name, value) in self.spec.variables(stage, step) {
-            let may_be_used = runs_a_file || script.contains(name);
-            if may_be_used && (self.has_variable(name) || self.is_read_by(value)) {
-                return true;
-            }
-        }
-        false
-    }
-
-    fn is_read_by(&self, template: &Template) -> bool {
-        template.references().any(|reference| self.has_path(&reference.path))
-    }
-
-    /// Tells whether an expression's path, such as `artifacts.primary.tag`, leads to the version or a changed variable.
-    fn has_path(&self, path: &[String]) -> bool {
-        let is_input = path.first().is_some_and(|root| root == "inputs");
-        self.spec.is_about_version(path) || !is_input && path.iter().any(|part| self.has_variable(part))
-    }
-
-    fn has_variable(&self, name: &str) -> bool {
-        let Some(live) = self.live else { return false };
-        live.layer.variables.get(name).map(Template::source)
-            != self.spec.layer.variables.get(name).map(Template::source)
-    }
 }

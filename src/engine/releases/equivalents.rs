@@ -18,9 +18,7 @@ impl Equivalents {
     pub fn push(&mut self, release: Arc<Release>) {
         // With no other pipeline in the list, the answer is the same whether or not this is a change.
         let has_others = self.0.iter().any(|earlier| !earlier.has_pipeline_of(&release));
-        let is_restart = self.0.first().is_some_and(|installer| release.only_restarts(installer));
-        let is_change = || self.0.iter().any(|earlier| release.is_change_from(earlier));
-        if !has_others || !is_restart && is_change() {
+        if !has_others || self.0.iter().any(|earlier| release.is_change_from(earlier)) {
             self.0.clear();
         }
         match self.0.iter_mut().find(|earlier| earlier.has_pipeline_of(&release)) {

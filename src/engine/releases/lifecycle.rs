@@ -16,6 +16,9 @@ use crate::model::catalog::TargetId;
 /// A release that was undone longer ago than this is taken to be in no baseline's window.
 const LONGEST_WINDOW: std::time::Duration = std::time::Duration::from_secs(3600);
 
+const NO_RELEASE: &str =
+    "it makes no release, as none of its steps uses the version or the variables that are new in Git";
+
 /// A release's artifacts and variables, as expressions see them.
 pub struct Resolved {
     pub artifacts: Result<Value, ExprError>,
@@ -27,6 +30,10 @@ pub fn open(context: &mut JobContext, position: usize) -> Result<(), Failure> {
     let mut release = match (&context.job.release, &context.job.work.target) {
         (Some(release), _) if release.stages_run.contains(&position) => return Ok(()),
         (Some(release), _) => Release::clone(release),
+        (None, Some(target)) if restarts::is_restart(context.view(), context.ledger, target) => {
+            context.job.note = Some(NO_RELEASE.to_owned());
+            return Ok(());
+        }
         (None, Some(target)) => create(context, target.clone(), position)?,
         (None, None) => return Ok(()),
     };
@@ -45,15 +52,7 @@ fn create(context: &mut JobContext, target: TargetId, position: usize) -> Result
     let variables = resolved.variables.map_err(explain)?;
     check_bars(context.view(), context.ledger, &target)?;
 
-    let state = context.ledger.targets.get(&target);
-    let left_running = state.and_then(|state| restarts::release_left_running(&context.job.work.spec, state));
-    let kept_pins = left_running.map(|live| live.pins.clone());
-    let artifacts = left_running.map_or(artifacts, |live| live.artifacts.clone());
-
     let mut release = new_release(context, target, artifacts, variables);
-    if let Some(pins) = kept_pins {
-        release.pins = pins;
-    }
     displace_unconfirmed(context, &mut release);
     if context.run.may_unwind {
         context.job.replaced = context.ledger.targets.edit(&release.target).release_to_restore(&release);

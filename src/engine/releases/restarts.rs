@@ -1,59 +1,60 @@
-//! Recognises a job that acts on its target without installing a version, such as a restart or a scaling.
+//! Recognises a job that acts on its target without installing what Git has, such as a restart or a scaling.
 //!
-//! Git may have a version that is not live, because it has failed or has yet to be promoted. Such a job's release must
-//! not be taken to have deployed it.
+//! Git may have a version that is not live, because it has failed or has yet to be promoted. A release of such a job
+//! would call that version live, and a promotion would take it for proven. So the job makes none.
 
-use crate::base::expr::Template;
-use crate::engine::{Release, TargetState};
+use crate::engine::jobs::context::JobView;
+use crate::engine::releases::pending_change::PendingChange;
+use crate::engine::{Contents, Ledger, Release, Trigger};
+use crate::model::catalog::TargetId;
 use crate::model::entities::{Stage, Step};
 use crate::model::plan::DeploymentSpec;
 
-/// Returns the live release, if a job of `spec` will leave that release's versions running.
+/// Tells whether a job would leave its target as it is, although Git has something else.
 ///
-/// A script may find its version in a file by itself. So a job is only taken for a restart where the pipeline that
-/// brought the live version is another, and does hand that version to its steps.
-pub fn release_left_running<'a>(spec: &DeploymentSpec, target: &'a TargetState) -> Option<&'a Release> {
-    let live = target.good.as_ref()?;
-    let equivalents = target.equivalents.as_of(Some(live));
-    let installer = equivalents.releases().first()?;
-    is_restart_of(spec, &installer.spec).then_some(live)
-}
-
-impl Release {
-    /// Tells whether it has a version, and none of its steps was given that.
-    pub fn may_be_restart(&self) -> bool {
-        self.version().is_some() && !may_install(&self.spec)
+/// A script may find its version in a file by itself, so this is a guess. It is made only where another pipeline is
+/// known to install the service.
+pub fn is_restart(view: JobView, ledger: &Ledger, target: &TargetId) -> bool {
+    let spec = &view.job.work.spec;
+    let Some(state) = ledger.targets.get(target) else { return false };
+    let Some(live) = &state.good else { return false };
+    // The other triggers fire because there is something new to deploy.
+    let may_be_chore =
+        matches!(view.origin.trigger, Trigger::Manual | Trigger::Schedule | Trigger::Webhook | Trigger::Retry);
+    if !may_be_chore || view.job.work.promotion.is_some() || may_install(spec, None) {
+        return false;
+    }
+    let equivalents = state.equivalents.as_of(Some(live));
+    if !equivalents.releases().iter().any(|release| is_of_installing_pipeline(release, spec, ledger)) {
+        return false;
     }
 
-    /// Tells whether this release has left what `earlier` installed as it was, whatever else Git had changed by then.
-    pub fn only_restarts(&self, earlier: &Self) -> bool {
-        self.has_versions_of(earlier) && is_restart_of(&self.spec, &earlier.spec)
-    }
-}
-
-fn is_restart_of(spec: &DeploymentSpec, installer: &DeploymentSpec) -> bool {
-    let pipeline = &spec.pipeline.identity;
-    let installing_pipeline = &installer.pipeline.identity.id;
-    let is_same_pipeline =
-        pipeline.id == *installing_pipeline || pipeline.renamed_from.as_ref() == Some(installing_pipeline);
-    !is_same_pipeline && !may_install(spec) && may_install(installer)
-}
-
-fn may_install(spec: &DeploymentSpec) -> bool {
-    let installs = |stage: &Stage, step: &Step| step.deploys().is_anything() || is_given_version(spec, stage, step);
-    spec.stages.iter().any(|stage| stage.all_steps().any(|step| installs(stage, step)))
-}
-
-fn is_given_version(spec: &DeploymentSpec, stage: &Stage, step: &Step) -> bool {
-    let reads_version = |template: &Template| template.references().any(|read| spec.is_about_version(&read.path));
-    let mut variables = spec.variables(stage, step);
-    variables.retain(|_, value| reads_version(value));
-    // A script has every variable in its environment.
-    if step.script().is_some() && !variables.is_empty() {
+    let in_git = Contents::expected(spec, view.origin, &view.job.inputs, &view.job.outputs);
+    let running = live.contents();
+    if in_git.versions != running.versions || state.unconfirmed_release.is_some() {
         return true;
     }
-    let reads_such_a_variable = |template: &Template| {
-        template.references().flat_map(|read| &read.path).any(|part| variables.contains_key(part))
+    // With the same version, the job may be there to apply new files, or a new variable that it uses.
+    let differences = in_git.differing_settings(&running, false);
+    let differs_only_in_variables = !differences.is_empty()
+        && differences.iter().all(|field| field.starts_with("variables."))
+        && spec.files == live.spec.files;
+    differs_only_in_variables && !may_install(spec, Some(&live.spec))
+}
+
+/// Tells whether a release is from another pipeline than `spec`, which installs the target and is still in Git.
+fn is_of_installing_pipeline(release: &Release, spec: &DeploymentSpec, ledger: &Ledger) -> bool {
+    let pipeline = &release.origin.pipeline;
+    *pipeline != spec.pipeline.identity.id
+        && may_install(&release.spec, None)
+        && ledger.other_refs.plans(pipeline, &release.target)
+}
+
+/// Tells whether any step deploys manifests, or may use the version or a variable that differs from the `live` spec's.
+fn may_install(spec: &DeploymentSpec, live: Option<&DeploymentSpec>) -> bool {
+    let change = PendingChange { spec, live };
+    let installs = |stage: &Stage, step: &Step| {
+        step.deploys().is_anything() || change.is_used_by(stage, step) || change.is_handed_to(stage, step)
     };
-    step.templates().into_iter().any(|template| reads_version(template) || reads_such_a_variable(template))
+    spec.stages.iter().any(|stage| stage.all_steps().any(|step| installs(stage, step)))
 }

@@ -224,9 +224,10 @@ fn an_automatic_rollback_installs_the_old_version_and_does_not_repeat_a_restart(
 #[test]
 fn a_restart_does_not_make_live_what_only_git_has() {
     let (sandbox, daemon) = restarted("");
-    sandbox.deploy(&api_with("bad", "variables: {POOL: 2}"));
-    belay(&sandbox, "run restart --wait").ok();
+    sandbox.deploy(&api_with("bad", "variables: {POOL: 2, IMAGE: 'shop/api:${{ artifact.tag }}'}"));
+    assert_has(&belay(&sandbox, "run restart --wait").ok(), "it makes no release");
     assert_eq!(view(&sandbox, "production")["version"], "1");
+    assert_eq!(column(&sandbox.json(&["history", "api", "production"]), "version"), ["1", "1", "bad"]);
     sandbox.take_journal();
     sandbox.deploy(&api_with("bad-too", "variables: {POOL: 3}"));
     assert_eq!(sandbox.take_journal(), ["production bad-too", "production 1"]);
@@ -241,6 +242,49 @@ fn a_restart_does_not_make_live_what_only_git_has() {
     sandbox.take_journal();
     sandbox.deploy(&api("bad-again"));
     assert_eq!(sandbox.journal(), ["production bad-again", "production 1"]);
+}
+
+#[test]
+fn a_restart_does_not_make_live_a_variable_that_has_failed() {
+    let (sandbox, _daemon) = restarted("");
+    sandbox.deploy(&ship("on: push, environment: production, stages: [{steps: [DEPLOY, 'test -z \"$POOL\"']}]"));
+    sandbox.deploy(&api_with("1", "variables: {POOL: 2}"));
+    let live = view(&sandbox, "production")["release"].clone();
+    assert!(live.is_number());
+    belay(&sandbox, "run restart --wait").ok();
+    assert_eq!(view(&sandbox, "production")["release"], live);
+}
+
+#[test]
+fn a_restart_leaves_a_version_that_was_not_undone_to_be_rolled_back() {
+    let (sandbox, _daemon) = restarted("");
+    let leaves_it = ship("on: push, environment: production, stages: [{steps: [DEPLOY], on-failure: {action: fail}}]");
+    sandbox.deploy(&format!("{leaves_it}\n{}", api("bad")));
+    belay(&sandbox, "run restart --wait").ok();
+    assert_has(&view(&sandbox, "production")["may_be_running"].to_string(), "bad");
+
+    sandbox.take_journal();
+    belay(&sandbox, "rollback api production --wait").ok();
+    assert_eq!(sandbox.journal(), ["production 1"]);
+}
+
+#[test]
+fn a_pipeline_that_finds_the_version_by_itself_is_no_restart_on_push_or_when_it_is_the_only_one() {
+    let own = |trigger: &str| {
+        format!(
+            "#- own.yaml\npipeline: {{{trigger} service: api, environment: production, stages: [{{steps: [grep tag api.yaml]}}]}}"
+        )
+    };
+    let (sandbox, _daemon) = released(&["1"]);
+    sandbox.shell("sed -i 's/on: push, //' ship.yaml");
+    sandbox.deploy(&format!("{}\n{}", own("on: push,"), api("2")));
+    assert_eq!(view(&sandbox, "production")["version"], "2");
+
+    let (sandbox, _daemon) = released(&["1"]);
+    sandbox.shell("rm ship.yaml");
+    sandbox.deploy(&format!("{}\n{}", own(""), api("2")));
+    belay(&sandbox, "run own --wait").ok();
+    assert_eq!(view(&sandbox, "production")["version"], "2");
 }
 
 #[test]

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::model::catalog::Catalog;
+use crate::model::catalog::{Catalog, TargetId};
 use crate::model::entities::{Approvals, EnvironmentFacts, Identity, Kind, Name, Service};
 use crate::model::plan::{DeploymentSpec, Revision};
 
@@ -62,6 +62,15 @@ impl OtherRefs {
         let Some(target) = spec.target() else { return false };
         let Some(environment) = first_branch.gate_rules.environment_called(&target.environment) else { return false };
         first_branch.catalog.infrastructures(environment).iter().all(|(id, _)| *id != target.infrastructure)
+    }
+
+    /// Tells whether a pipeline has a target at any ref's tip, even if it is broken there.
+    pub fn plans(&self, pipeline: &str, target: &TargetId) -> bool {
+        self.tips.iter().any(|tip| match tip.plans.get(pipeline) {
+            Some(Ok(plan)) => plan.job_for(target).is_some(),
+            Some(Err(_)) => true,
+            None => false,
+        })
     }
 
     /// A rename is possible if the first branch has only the new id, and some ref has only the old one.

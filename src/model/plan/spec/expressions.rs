@@ -91,16 +91,6 @@ impl DeploymentSpec {
         templates
     }
 
-    /// Tells whether an expression's path leads to an artifact, or to an input that gives an artifact's version.
-    pub fn is_about_version(&self, path: &[String]) -> bool {
-        if let [root, name, ..] = path
-            && root == "inputs"
-        {
-            return self.version_inputs.values().any(|names| names.contains(name));
-        }
-        path.iter().any(|part| matches!(part.as_str(), "artifact" | "artifacts" | "sidecars"))
-    }
-
     /// Tells whether any expression reads another stage's outputs.
     pub fn reads_other_stages(&self) -> bool {
         let expressions = self.templates().into_iter().flat_map(Template::expressions);
