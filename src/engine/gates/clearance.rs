@@ -27,7 +27,7 @@ pub fn request(context: &mut JobContext) -> Result<bool, Failure> {
     if context.job.has_passed_gates() && !context.job.is_kept_out_by_outage() {
         return Ok(true);
     }
-    if let Some(problem) = context.ledger.gate_rules.problem(&spec) {
+    if let Some(problem) = context.ledger.broken_rule_on(&spec) {
         context.job.wait_for(Wait::Broken(problem.to_string()));
         return Ok(false);
     }
@@ -53,7 +53,7 @@ pub fn is_immediate(context: &mut JobContext) -> bool {
     let view = context.view();
     let spec = &view.job.work.spec;
     let Some(environment) = spec.changed_environment() else { return true };
-    if context.ledger.gate_rules.problem(spec).is_some() {
+    if context.ledger.broken_rule_on(spec).is_some() {
         return false;
     }
     if let Some(approvers) = context.ledger.approvers(spec) {

@@ -22,7 +22,7 @@ use crate::engine::{
     Bar, Changes, Contents, Job, JobId, ManualFreeze, ManualFreezes, Marks, Origin, Pause, Release, ReleaseId, RunId,
     Successions, TargetState, Targets, Wait,
 };
-use crate::model::catalog::TargetId;
+use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::Approvers;
 use crate::model::plan::{DeploymentSpec, GateRules, HealthChecksByRef, OtherRefs, Outputs};
 
@@ -80,6 +80,11 @@ impl Ledger {
         self.gate_rules.approvers(spec, &self.other_refs)
     }
 
+    /// Returns a broken rule that might have covered a spec's target.
+    pub fn broken_rule_on(&self, spec: &DeploymentSpec) -> Option<&Problem> {
+        self.gate_rules.problem(spec, &self.other_refs)
+    }
+
     /// Returns the freeze that keeps a spec's target from being deployed for longest.
     pub fn freeze_on(&self, spec: &DeploymentSpec, now: Time) -> Option<Wait> {
         let mut waits = Vec::new();
@@ -114,7 +119,7 @@ impl Ledger {
         if let Some(unconfirmed) = &state.unconfirmed_release {
             return Some(format!("{} was not undone", unconfirmed.describe()));
         }
-        if let Some(problem) = self.gate_rules.problem(&good.spec) {
+        if let Some(problem) = self.broken_rule_on(&good.spec) {
             return Some(format!("a rule is broken: {problem}"));
         }
         self.freeze_on(&good.spec, now).map(|wait| format!("it waits for {wait}"))

@@ -168,9 +168,10 @@ fn a_branch_keeps_the_approvals_of_an_environment_that_the_first_branch_has_rena
     assert_eq!(sandbox.journal(), [""; 0]);
 }
 
-/// `hotfix` deploys `api` to `production`, and has done so before `main` renames one of the two.
-fn branch_with_old_name(old: &str, new: &str) -> (Sandbox, Daemon) {
-    let pipeline = ship("on: {push: {branches: [hotfix]}}, environment: production, stages: [{steps: [DEPLOY]}]");
+/// `hotfix` deploys `api` to an environment, and has done so before `main` renames one of the two.
+fn branch_with_old_name(environment: &str, old: &str, new: &str) -> (Sandbox, Daemon) {
+    let pipeline = ship("on: {push: {branches: [hotfix]}}, environment: WHERE, stages: [{steps: [DEPLOY]}]");
+    let pipeline = pipeline.replace("WHERE", environment);
     let sandbox = Sandbox::with(&format!("{ENVIRONMENTS}\n{}\n{pipeline}", api("1")));
     sandbox.shell("git branch hotfix");
     let daemon = sandbox.serve(&["--branch", "main", "--branch", "hotfix"]);
@@ -200,7 +201,7 @@ fn a_freeze_on_a_new_name_covers_a_branch_with_the_old_one() {
     for (old, new, scope) in
         [("production", "live", "environments: [live]"), ("api", "shop", "environments: all, services: [shop]")]
     {
-        let (sandbox, _daemon) = branch_with_old_name(old, new);
+        let (sandbox, _daemon) = branch_with_old_name("production", old, new);
         sandbox.push(&freeze_of(scope));
         assert_eq!(push_hotfix(&sandbox), [""; 0], "{scope}");
 
@@ -213,7 +214,7 @@ fn a_freeze_on_a_new_name_covers_a_branch_with_the_old_one() {
 #[test]
 fn an_emergency_stop_on_a_new_name_covers_a_branch_with_the_old_one() {
     for (old, new, flag) in [("production", "live", "--env"), ("api", "shop", "--service")] {
-        let (sandbox, _daemon) = branch_with_old_name(old, new);
+        let (sandbox, _daemon) = branch_with_old_name("production", old, new);
         belay(&sandbox, &format!("freeze {flag} {new}")).ok();
         assert_eq!(push_hotfix(&sandbox), [""; 0], "{flag}");
 
@@ -224,8 +225,31 @@ fn an_emergency_stop_on_a_new_name_covers_a_branch_with_the_old_one() {
 }
 
 #[test]
+fn an_emergency_stop_covers_a_branch_with_the_old_name_of_a_service_that_its_pipeline_defines() {
+    let service = "service: {name: api, artifacts: {primary: {image: shop/api, tag: '1'}}}";
+    let stages = format!("stages: [{{environment: production, {service}, steps: [{DEPLOY}]}}]");
+    let pipeline = format!("#- api.yaml\npipeline: {{name: ship, on: {{push: {{branches: [hotfix]}}}}, {stages}}}");
+    let sandbox = Sandbox::with(&format!("{ENVIRONMENTS}\n{pipeline}"));
+    sandbox.shell("git branch hotfix");
+    let _daemon = sandbox.serve(&["--branch", "main", "--branch", "hotfix"]);
+    sandbox.settle();
+    rename(&sandbox, "api", "shop");
+    assert_eq!(sandbox.take_journal(), ["production 1"]);
+
+    belay(&sandbox, "freeze --service shop").ok();
+    assert_eq!(push_hotfix(&sandbox), [""; 0]);
+}
+
+#[test]
+fn a_broken_freeze_on_a_new_name_stops_a_branch_with_the_old_one() {
+    let (sandbox, _daemon) = branch_with_old_name("staging", "staging", "qa");
+    sandbox.push(&freeze_of("environments: [qa]").replace("2999-01-01", "soon"));
+    assert_eq!(push_hotfix(&sandbox), [""; 0]);
+}
+
+#[test]
 fn a_freeze_on_an_environment_that_both_branches_have_is_not_taken_for_a_rename() {
-    let (sandbox, _daemon) = branch_with_old_name("production", "live");
+    let (sandbox, _daemon) = branch_with_old_name("production", "production", "live");
     sandbox.push(&freeze_of("environments: [staging]"));
     assert_eq!(push_hotfix(&sandbox), ["production 2"]);
 }

@@ -98,8 +98,7 @@ impl StatusFilter<'_> {
 
     /// Tells whether a broken freeze makes a deployment within reach wait.
     fn is_held_up_by(&self, rule: &BrokenRule) -> bool {
-        let gate_rules = &self.work.state.ledger.gate_rules;
-        let mut problems = self.work.specs().filter_map(|spec| gate_rules.problem(spec));
+        let mut problems = self.work.specs().filter_map(|spec| self.work.state.ledger.broken_rule_on(spec));
         problems.any(|problem| problem.to_string() == rule.problem)
     }
 }

@@ -136,7 +136,7 @@ fn check_direction(daemon: &DaemonState, to: &Release, who: &Principal) -> Resul
     let ledger = &daemon.state.ledger;
     let is_gated = ledger.approvers(&to.spec).is_some()
         || ledger.gate_rules.policies.root_file().is_some()
-        || ledger.gate_rules.problem(&to.spec).is_some()
+        || ledger.broken_rule_on(&to.spec).is_some()
         || ledger.freeze_on(&to.spec, daemon.now).is_some();
     if to.status == ReleaseStatus::RolledBack && is_gated && !who.has(Role::Admin) {
         let message = format!("{} was rolled back, so only an admin may restore it past the gates", to.describe());

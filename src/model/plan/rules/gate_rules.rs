@@ -11,7 +11,7 @@ use crate::base::policy::Policies;
 use crate::model::catalog::{Broken, Catalog, DEFAULT, Problem, is_called};
 use crate::model::entities::{
     Action, Approvals, Approvers, DriftPolicy, Entity, Environment, EnvironmentFacts, Freeze, FreezeScope,
-    FreezeSubject, Identity, Kind, Name, Pipeline,
+    FreezeSubject, Identity, Kind, Name, Pipeline, Service, ServiceItem,
 };
 use crate::model::plan::{DeploymentSpec, OtherRefs};
 
@@ -20,6 +20,8 @@ type Environments = BTreeMap<String, Result<Arc<Environment>, Problem>>;
 #[derive(Debug)]
 pub struct GateRules {
     environments: Environments,
+    /// The services that pipelines define, which the catalog does not have.
+    inline_services: Vec<Arc<Service>>,
     /// A broken freeze comes with as much as could be read of it.
     pub freezes: Vec<(Option<Arc<Freeze>>, Option<Problem>)>,
     /// The freezes that could not be read, with the clues to what they cover.
@@ -33,6 +35,7 @@ impl Default for GateRules {
     fn default() -> Self {
         Self {
             environments: BTreeMap::new(),
+            inline_services: Vec::new(),
             freezes: Vec::new(),
             broken_freezes: Vec::new(),
             policies: Policies::compile(&[]),
@@ -49,6 +52,12 @@ impl GateRules {
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
         let environments = read_environments(catalog, pipelines.clone());
+        let mut inline_services = Vec::new();
+        for item in pipelines.clone().flat_map(|pipeline| pipeline.service_items()) {
+            if let ServiceItem::Inline(_, service) = item {
+                inline_services.push(Arc::clone(service));
+            }
+        }
         let mut freezes = Vec::new();
         for (key, slot) in catalog.of_kind(Kind::Freeze) {
             match slot.found(key, Entity::as_freeze) {
@@ -73,11 +82,11 @@ impl GateRules {
 
         let blocker = catalog.blocker.clone().or(policies.problem.clone().map(Arc::new));
         let broken_freezes = catalog.broken(Kind::Freeze).cloned().collect();
-        Self { environments, freezes, broken_freezes, policies, blocker }
+        Self { environments, inline_services, freezes, broken_freezes, policies, blocker }
     }
 
     /// Returns a broken rule that might have covered the spec's target.
-    pub fn problem(&self, spec: &DeploymentSpec) -> Option<&Problem> {
+    pub fn problem(&self, spec: &DeploymentSpec, other_refs: &OtherRefs) -> Option<&Problem> {
         if let Some(blocker) = &self.blocker {
             return Some(blocker);
         }
@@ -88,7 +97,7 @@ impl GateRules {
         }
         for (freeze, problem) in &self.freezes {
             let Some(problem) = problem else { continue };
-            let covers = |freeze: &Arc<Freeze>| self.covers(freeze, spec, &OtherRefs::default());
+            let covers = |freeze: &Arc<Freeze>| self.covers(freeze, spec, other_refs);
             if self.is_frozen_by_default(spec) || freeze.as_ref().is_some_and(covers) {
                 return Some(problem);
             }
@@ -165,6 +174,10 @@ impl GateRules {
         }
         let mut known = self.environments.values().flatten();
         known.find(|known| is_called(&known.facts.identity, name)).map(|known| &**known)
+    }
+
+    pub(super) fn inline_service_called(&self, name: &str) -> Option<&Arc<Service>> {
+        self.inline_services.iter().find(|service| is_called(&service.identity, name))
     }
 
     /// Tells whether a freeze applies to the spec's target, whatever the time.

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::model::catalog::{Catalog, TargetId};
+use crate::model::catalog::{DEFAULT, TargetId};
 use crate::model::entities::{Approvals, EnvironmentFacts, Identity, Kind, Name, Service};
 use crate::model::plan::{DeploymentSpec, Revision};
 
@@ -34,7 +34,7 @@ impl OtherRefs {
         let Some(first_branch) = &self.first_branch else { return false };
         let Some(old) = &spec.environment else { return false };
         let Some(new) = first_branch.gate_rules.environment_called(new_name) else { return false };
-        if have_different_types(old, &new.facts) && new.facts.identity.renamed_from.is_none() {
+        if have_different_types(old, &new.facts) && !is_stated(&old.identity, &new.facts.identity) {
             return false;
         }
         let defines = |tip: &Revision, id: &str| {
@@ -47,20 +47,21 @@ impl OtherRefs {
     pub fn service_may_be(&self, spec: &DeploymentSpec, new_name: &str) -> bool {
         let Some(first_branch) = &self.first_branch else { return false };
         let Some(old) = &spec.service else { return false };
-        let Some(new) = find_service(&first_branch.catalog, new_name) else { return false };
-        if primary_image(old) != primary_image(&new) && new.identity.renamed_from.is_none() {
+        let Some(new) = find_service(first_branch, new_name) else { return false };
+        if primary_image(old) != primary_image(&new) && !is_stated(&old.identity, &new.identity) {
             return false;
         }
-        let defines =
-            |tip: &Revision, id: &str| tip.catalog.find(Kind::Service, id).is_some_and(|(key, _)| key.id == id);
+        let defines = |tip: &Revision, id: &str| find_service(tip, id).is_some_and(|found| found.identity.id == id);
         self.may_be_rename(&old.identity, &new.identity, defines)
     }
 
-    /// Tells whether the first branch has the spec's environment without its infrastructure, which may have any name now.
+    /// Tells whether the first branch lacks the spec's infrastructure, which may therefore have any name now.
     pub fn has_unknown_infrastructure(&self, spec: &DeploymentSpec) -> bool {
         let Some(first_branch) = &self.first_branch else { return false };
         let Some(target) = spec.target() else { return false };
-        let Some(environment) = first_branch.gate_rules.environment_called(&target.environment) else { return false };
+        let Some(environment) = first_branch.gate_rules.environment_called(&target.environment) else {
+            return target.environment != DEFAULT;
+        };
         first_branch.catalog.infrastructures(environment).iter().all(|(id, _)| *id != target.infrastructure)
     }
 
@@ -78,7 +79,7 @@ impl OtherRefs {
         if self.first_branch.as_ref().is_some_and(|tip| defines(tip, &old.id)) {
             return false;
         }
-        if new.renamed_from.as_ref() == Some(&old.id) {
+        if is_stated(old, new) {
             return true;
         }
         let has_only_the_old = |tip: &Arc<Revision>| {
@@ -93,10 +94,15 @@ fn have_different_types(old: &EnvironmentFacts, new: &EnvironmentFacts) -> bool 
     !old.untyped && !new.untyped && old.production != new.production
 }
 
-fn find_service(catalog: &Catalog, name: &str) -> Option<Arc<Service>> {
-    // A name that is missing would cost a search for a hint.
-    catalog.find(Kind::Service, name)?;
-    let (_, service) = catalog.service(&Name { text: name.to_owned(), at: Default::default() });
+fn is_stated(old: &Identity, new: &Identity) -> bool {
+    new.renamed_from.as_ref() == Some(&old.id)
+}
+
+fn find_service(tip: &Revision, name: &str) -> Option<Arc<Service>> {
+    if tip.catalog.find(Kind::Service, name).is_none() {
+        return tip.gate_rules.inline_service_called(name).cloned();
+    }
+    let (_, service) = tip.catalog.service(&Name { text: name.to_owned(), at: Default::default() });
     service.ok()
 }
 

@@ -21,7 +21,7 @@ fn deployed(revision: &Revision) -> Vec<Fingerprint> {
     for plan in revision.healthy_plans().filter(|plan| plan.on_push) {
         for content in plan.jobs.iter().filter(|job| job.target.is_some()).flat_map(|job| &job.content) {
             let mut freezes = gate_rules.freezes.iter().flat_map(|(freeze, _)| freeze);
-            let is_stopped = gate_rules.problem(&content.spec).is_some()
+            let is_stopped = gate_rules.problem(&content.spec, &Default::default()).is_some()
                 || gate_rules.approvers(&content.spec, &Default::default()).is_some()
                 || freezes.any(|freeze| {
                     !freeze.windows.is_empty() && gate_rules.covers(freeze, &content.spec, &Default::default())
