@@ -35,6 +35,14 @@ impl Tree {
         Ok(without_real_paths(search(self, pattern)?))
     }
 
+    /// Returns the file at a path, with links followed. It lists no folder.
+    pub fn file_at(&self, path: &Path) -> Option<File> {
+        match resolve(self, &[], path, path) {
+            Ok(Resolved::File(found)) => Some(found.file),
+            _ => None,
+        }
+    }
+
     /// Returns the files that a filter includes.
     pub fn select_all(&self, filter: &Filter) -> Result<Files, PathError> {
         Ok(without_real_paths(search_all(self, filter)?))

@@ -182,12 +182,16 @@ fn file_run_by(command: &str) -> Option<Invocation<'_>> {
 }
 
 fn file_at(tree: &Tree, word: &str) -> Option<File> {
-    // Without this, every word that names a folder would have all of it listed.
+    // A bare word such as `deploy` is a command or an argument.
     if !word.contains(['/', '.']) {
         return None;
     }
     let pattern = as_path(word)?;
-    tree.select(&pattern).ok()?.get(pattern.base()).copied()
+    let is_glob = !pattern.matches(pattern.base());
+    if is_glob {
+        return None;
+    }
+    tree.file_at(pattern.base())
 }
 
 fn has_script_extension(path: &str) -> bool {
