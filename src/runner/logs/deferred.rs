@@ -18,7 +18,10 @@ pub(in crate::runner) fn begin(log: &Path) -> io::Result<PathBuf> {
     let deferred = deferred_file(log);
     if !deferred.exists() {
         open_to_append(&deferred)?;
-        writeln!(open_to_append(log)?, "belay: this step has masked outputs, so what it prints is shown when it ends")?;
+        writeln!(
+            open_to_append(log)?,
+            "belay: this step or its scripts can publish masked outputs, so what it prints is shown when it ends"
+        )?;
     }
     Ok(deferred)
 }

@@ -125,6 +125,7 @@ fn a_masked_output_is_not_shown_while_its_step_runs() {
         format!("{{run: '{make}; {rest}; echo t=$token >> $BELAY_OUTPUT_SECRET'}}"),
         format!("{{run: '{make}; publish $token; {rest}'}}"),
         "./ci/login.sh".to_owned(),
+        "cd ci && ./login.sh".to_owned(),
     ];
     let scripts = format!(
         "#- ci/login.sh\n#!/bin/sh\n. \"$(dirname \"$0\")/lib.sh\"\n{make}; {rest}; keep $token

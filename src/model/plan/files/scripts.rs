@@ -10,6 +10,8 @@ use crate::model::plan::DeploymentSpec;
 
 const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "ps1", "rb", "pl", "js"];
 const INTERPRETERS: [&str; 7] = ["sh", "bash", "python", "python3", "pwsh", "source", "."];
+/// Each word is looked up in each folder that its script changes to, so only this many are followed.
+const MOST_FOLDERS: usize = 16;
 
 /// Lists the text of each of a job's scripts.
 pub fn sources(spec: &DeploymentSpec) -> Vec<String> {
@@ -41,8 +43,11 @@ pub fn words_of_scripts(scripts: Vec<String>, tree: &Tree, objects: &dyn Objects
     let mut seen = HashSet::new();
     let mut pending: Vec<(String, PathBuf)> = scripts.into_iter().map(|text| (text, PathBuf::new())).collect();
     while let Some((text, folder)) = pending.pop() {
+        let mut folders = folders_entered(&text);
+        folders.push(folder);
         for written in split_into_words(&text) {
-            for word in [written.to_owned()].into_iter().chain(file_beside(&folder, written, tree)) {
+            let in_folders = folders.iter().filter_map(|folder| file_beside(folder, written, tree));
+            for word in [written.to_owned()].into_iter().chain(in_folders) {
                 if !words.insert(word.clone()) {
                     continue;
                 }
@@ -65,6 +70,20 @@ pub fn words_of_scripts(scripts: Vec<String>, tree: &Tree, objects: &dyn Objects
 fn split_into_words(script: &str) -> impl Iterator<Item = &str> {
     let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
     lines.flat_map(|line| line.split(is_separator))
+}
+
+/// Lists the folders that a script changes to, as in `cd ci && ./login.sh`.
+fn folders_entered(script: &str) -> Vec<PathBuf> {
+    let words: Vec<&str> = split_into_words(script).filter(|word| !word.is_empty()).collect();
+    let mut folders = BTreeSet::new();
+    for pair in words.windows(2) {
+        if let ["cd" | "pushd", folder] = pair
+            && as_path(folder).is_some()
+        {
+            folders.insert(PathBuf::from(folder));
+        }
+    }
+    folders.into_iter().take(MOST_FOLDERS).collect()
 }
 
 fn is_separator(c: char) -> bool {
