@@ -59,12 +59,7 @@ impl PodManifests<'_> {
         merge(&mut metadata, self.metadata(self.name, Some(owner)));
         let user = self.user().map(|(user, _)| user);
         let group = self.user().and_then(|(_, group)| group);
-        let mut loader_script = sleep_until(&format!("[ -e {GO_FILE} ]"), "0.1");
-        let mut keeper_script = sleep_until("false", "3600");
-        if private_log::redirecting_command(self.ready).is_some() {
-            loader_script = format!("{} {loader_script}", private_log::loader_script());
-            keeper_script = format!("{} {keeper_script}", private_log::keeper_script());
-        }
+        let HelperScripts { loader, keeper } = HelperScripts::for_step(self.ready);
         let spec = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 5,
@@ -76,8 +71,8 @@ impl PodManifests<'_> {
             "priorityClassName": settings.priority_class,
             "imagePullSecrets": self.pull_secrets(),
             "securityContext": {"runAsUser": user, "runAsGroup": group},
-            "initContainers": [self.helper_container(LOADER, &loader_script)],
-            "containers": [self.main_container(), self.helper_container(KEEPER, &keeper_script)],
+            "initContainers": [self.helper_container(LOADER, &loader)],
+            "containers": [self.main_container(), self.helper_container(KEEPER, &keeper)],
             "volumes": [
                 {"name": "workspace", "emptyDir": {}},
                 {"name": "belay", "emptyDir": {}},
@@ -185,9 +180,24 @@ impl PodManifests<'_> {
     }
 }
 
-/// Returns a script that sleeps until a shell condition holds, and ends at once on SIGTERM.
-fn sleep_until(condition: &str, pause_seconds: &str) -> String {
-    format!("trap exit TERM; until {condition}; do sleep {pause_seconds} & wait; done")
+/// What the two helper containers run. Both mostly sleep.
+struct HelperScripts {
+    loader: String,
+    keeper: String,
+}
+
+impl HelperScripts {
+    fn for_step(ready: &ReadyScript) -> Self {
+        let until_go = format!("trap exit TERM; until [ -e {GO_FILE} ]; do sleep 0.1 & wait; done");
+        let until_term = |ending: &str| format!("trap '{ending}' TERM; while :; do sleep 3600 & wait; done");
+        if private_log::redirecting_command(ready).is_none() {
+            return Self { loader: until_go, keeper: until_term("exit") };
+        }
+        Self {
+            loader: format!("{} {until_go}", private_log::loader_script()),
+            keeper: format!("{} {}", private_log::keeper_script(), until_term(&private_log::keeper_ending())),
+        }
+    }
 }
 
 fn volume_mounts() -> Value {

@@ -7,10 +7,12 @@
 use std::io;
 
 use super::manifests::KEEPER;
+use super::transfer::COLLECTED;
 use crate::runner::attempt_folder::MASKED;
 use crate::runner::script::{ReadyScript, STEP_FOLDER};
 use crate::system::cluster::{self, Address, Api};
 use crate::system::progress::Fallible;
+use crate::system::secrets::Masker;
 
 const PIPE: &str = "/belay/pipe";
 const FILE: &str = "/belay/log";
@@ -19,36 +21,47 @@ const COMPLETE: &str = "/belay/log-complete";
 
 /// The most that is read at once.
 pub(super) const CHUNK_BYTES: usize = 8 << 20;
+/// How much of its start the pod keeps of a log, in the blocks of `ulimit -f`, so that no script fills its node's disk.
+const HEAD_BLOCKS: usize = (64 << 20) / 512;
+/// How much of its end the pod keeps of a longer log.
+const TAIL_BYTES: usize = 8 << 20;
 
 /// Returns the command that starts the script's own with its output going to the pipe.
 ///
-/// Returns `None` if the script has no secrets, or if its image is not known to have a program that can do that. The
-/// command also keeps a reading end open, so that a script which tidies up after the keeper has gone gets no SIGPIPE.
+/// Returns `None` if the script has no secrets, or if its image is not known to have a program that can do that.
 pub(super) fn redirecting_command(ready: &ReadyScript) -> Option<Vec<String>> {
-    let has_secrets = ready.has_masked_outputs || !ready.output_rules.hidden.is_empty();
-    if !has_secrets || ready.script.text.is_empty() {
+    if ready.script.text.is_empty() || !has_secrets(ready) {
         return None;
     }
     let program = *ready.script.interpreter.first()?;
     let mut command = vec![program.to_owned(), "-c".to_owned()];
     match program {
         "sh" | "bash" => {
-            command.push(format!(r#"exec >{PIPE} 2>&1 9<{PIPE}; exec "$@""#));
+            command.push(format!(r#"exec >{PIPE} 2>&1; exec "$@""#));
             command.push("belay".to_owned());
         }
-        "python3" => command.push(python_redirect(PIPE)),
+        "python3" => command.push(python_redirect()),
         _ => return None,
     }
     Some(command)
 }
 
-fn python_redirect(pipe: &str) -> String {
+/// Goes by what the pod is given. Logs hide more than that, such as the daemon's own credentials.
+fn has_secrets(ready: &ReadyScript) -> bool {
+    // One of the secret files is the script itself.
+    if ready.has_masked_outputs || ready.secret_files.len() > 1 {
+        return true;
+    }
+    let Ok(masker) = Masker::new(&ready.output_rules.hidden) else { return true };
+    ready.script.env.values().chain([&ready.script.text]).any(|text| masker.finds_secret_in(text))
+}
+
+fn python_redirect() -> String {
     let lines = [
         "import os, sys",
-        &format!("pipe = os.open('{pipe}', os.O_WRONLY)"),
+        &format!("pipe = os.open('{PIPE}', os.O_WRONLY)"),
         "os.dup2(pipe, 1)",
         "os.dup2(pipe, 2)",
-        &format!("os.set_inheritable(os.open('{pipe}', os.O_RDONLY), True)"),
         "os.execvp(sys.argv[1], sys.argv[1:])",
     ];
     lines.join("\n")
@@ -56,13 +69,19 @@ fn python_redirect(pipe: &str) -> String {
 
 /// Returns what the loader runs first.
 pub(super) fn loader_script() -> String {
-    format!("mkfifo -m 666 {PIPE};")
+    format!("mkfifo -m 666 {PIPE} || exit 1;")
 }
 
-/// Returns what the keeper runs first. It keeps the first 64 MiB and the last 8, so that no script fills its node's disk.
+/// Returns what the keeper runs in the background. `cat` is ended by the limit on the file's size, and `tail` takes over.
 pub(super) fn keeper_script() -> String {
-    let copy = "(ulimit -c 0; ulimit -f 131072; exec cat); tail -c 8388608";
+    let copy = format!("(ulimit -c 0; ulimit -f {HEAD_BLOCKS}; exec cat); tail -c {TAIL_BYTES}");
     format!("{{ {{ {copy}; }} <{PIPE} >>{FILE}; : >{COMPLETE}; }} &")
+}
+
+/// Returns what the keeper does on SIGTERM. Unless belay has collected the step's results, the pod is being evicted. The
+/// keeper then stays for the whole grace period, so that belay gets the script's last lines.
+pub(super) fn keeper_ending() -> String {
+    format!("until [ -e {STEP_FOLDER}/{COLLECTED} ]; do sleep 0.1; done; exit")
 }
 
 /// Returns up to [`CHUNK_BYTES`] of the log. For a script that has ended, it first gives the keeper time to catch up.

@@ -18,6 +18,8 @@ use crate::system::progress::Fallible;
 
 /// In the attempt's folder, the digest of what was sent, so that only what the step has changed comes back.
 const SENT_FILE: &str = "sent";
+/// In the step's folder, the copies of its outputs. It exists once belay has come for the step's results.
+pub(super) const COLLECTED: &str = ".out";
 
 /// A shell test of whether the step may have another user than the loader. A user that is named, or that the cluster
 /// assigns, is every container's.
@@ -101,10 +103,14 @@ impl FileTransfer<'_> {
         fs::DirBuilder::new().mode(0o700).create(secret_folder)?;
 
         let names = OUTPUT_FILES.join(" ");
-        let copy_each = format!("for name in {names}; do [ ! -f $name ] || head -c 2000000 $name > .out/$name; done");
+        let copy_each =
+            format!("for name in {names}; do [ ! -f $name ] || head -c 2000000 $name > {COLLECTED}/$name; done");
         let mut archive = Vec::new();
-        self.receive(&format!("cd {STEP_FOLDER}; mkdir -p .out; {copy_each}; tar cf - .out"), &mut archive)?;
-        let roots = OUTPUT_FILES.map(|name| (Path::new(".out").join(name), secret_folder.join(name)));
+        self.receive(
+            &format!("cd {STEP_FOLDER}; mkdir -p {COLLECTED}; {copy_each}; tar cf - {COLLECTED}"),
+            &mut archive,
+        )?;
+        let roots = OUTPUT_FILES.map(|name| (Path::new(COLLECTED).join(name), secret_folder.join(name)));
         bundle::merge(&archive[..], &roots, &Digest::new(), Durability::Cached)?;
         Ok(())
     }

@@ -114,7 +114,7 @@ impl<'a> PodWatch<'a> {
 
     fn copy_log(&mut self, pod: &Value, has_ended: bool) -> Fallible<()> {
         if !self.transfer.record.has_private_log {
-            return self.copy_container_log(has_ended);
+            return self.copy_container_log(pod, has_ended);
         }
         if is_running(pod, KEEPER) || has_ended {
             self.copy_private_log(has_ended)?;
@@ -122,10 +122,15 @@ impl<'a> PodWatch<'a> {
         Ok(())
     }
 
-    fn copy_container_log(&mut self, has_ended: bool) -> Fallible<()> {
+    fn copy_container_log(&mut self, pod: &Value, has_ended: bool) -> Fallible<()> {
         let lines = cluster::whole_log_since(self.api, self.address, MAIN, &self.log.since())?;
-        if self.log.is_behind(&lines) {
-            self.defer_log_if_needed()?;
+        if self.log.is_behind(&lines)
+            && let Err(fault) = self.defer_log_if_needed()
+            && !has_ended
+            && pod["metadata"]["deletionTimestamp"].is_null()
+        {
+            // The keeper cannot answer in the moment before it starts. The lines are read again at the next poll.
+            return if is_running(pod, KEEPER) { Err(fault) } else { Ok(()) };
         }
         if has_ended {
             self.log.take(&lines);
@@ -161,12 +166,8 @@ impl<'a> PodWatch<'a> {
     /// Holds the log back once a program has published a masked output that its step did not announce.
     ///
     /// It is called after text has been read and before that is copied, so nothing printed since the output is shown.
-    fn defer_log_if_needed(&mut self) -> io::Result<()> {
-        if deferred::is_deferred(&self.attempt.log) {
-            return Ok(());
-        }
-        // The keeper cannot answer in the moment before it starts, or once the pod is going.
-        if private_log::has_masked_output(self.api, self.address).unwrap_or(false) {
+    fn defer_log_if_needed(&mut self) -> Fallible<()> {
+        if !deferred::is_deferred(&self.attempt.log) && private_log::has_masked_output(self.api, self.address)? {
             self.log.defer(&self.attempt.log)?;
         }
         Ok(())

@@ -113,6 +113,26 @@ fn a_secret_that_a_step_prints_reaches_neither_the_clusters_log_nor_belays() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn only_a_step_that_is_given_a_secret_has_a_private_log_and_that_outlasts_an_eviction() {
+    let cluster = Cluster::for_pods();
+    cluster.shell("mkdir ../secrets; echo hunter22 > ../secrets/key");
+    let plain = "'echo plain; until [ -e go ]; do sleep 0.1; done'";
+    let private = r#"{env: {KEY: '${{ secrets.key }}'},
+        run: 'trap "seq 20000; echo tidied; exit 1" TERM; echo begun; sleep 600 & wait'}"#;
+    cluster.commit(&cluster.pods("", &format!("{plain}, {private}")));
+    let _daemon = cluster.serve(&[&HELPER[..], &["--secrets-dir", "../secrets"]].concat());
+    cluster.wait_for_log("plain");
+    assert_eq!(cluster.admin("kubectl logs -c step $(kubectl get pods -o name)"), "plain");
+
+    cluster.in_step("touch go");
+    cluster.wait_for_log("begun");
+    cluster.admin("kubectl delete pods --all --wait=false");
+    cluster.has_ended("failed");
+    assert_has(&cluster.last_log(), "20000\ntidied\n");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn a_pods_log_is_held_back_once_a_program_has_published_a_masked_output() {
     let cluster = Cluster::for_pods();
     // The variable's name is put together, so that the script does not announce the output.
