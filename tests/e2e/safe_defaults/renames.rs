@@ -168,7 +168,7 @@ fn a_branch_keeps_the_approvals_of_an_environment_that_the_first_branch_has_rena
     assert_eq!(sandbox.journal(), [""; 0]);
 }
 
-/// `hotfix` deploys `api` to an environment, and has done so before `main` renames one of the two.
+/// A push to `hotfix` deploys `api` to an environment. `main` has renamed one of the two.
 fn branch_with_old_name(environment: &str, old: &str, new: &str) -> (Sandbox, Daemon) {
     let pipeline = ship("on: {push: {branches: [hotfix]}}, environment: WHERE, stages: [{steps: [DEPLOY]}]");
     let pipeline = pipeline.replace("WHERE", environment);
@@ -234,10 +234,12 @@ fn an_emergency_stop_covers_a_branch_with_the_old_name_of_a_service_that_its_pip
     let _daemon = sandbox.serve(&["--branch", "main", "--branch", "hotfix"]);
     sandbox.settle();
     rename(&sandbox, "api", "shop");
-    assert_eq!(sandbox.take_journal(), ["production 1"]);
 
     belay(&sandbox, "freeze --service shop").ok();
     assert_eq!(push_hotfix(&sandbox), [""; 0]);
+    belay(&sandbox, "unfreeze").ok();
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["production 2"]);
 }
 
 #[test]

@@ -261,7 +261,7 @@ fn a_restart_leaves_a_version_that_was_not_undone_to_be_rolled_back() {
     let leaves_it = ship("on: push, environment: production, stages: [{steps: [DEPLOY], on-failure: {action: fail}}]");
     sandbox.deploy(&format!("{leaves_it}\n{}", api("bad")));
     belay(&sandbox, "run restart --wait").ok();
-    assert_has(&view(&sandbox, "production")["may_be_running"].to_string(), "bad");
+    assert_eq!(view(&sandbox, "production")["may_be_running"], true);
 
     sandbox.take_journal();
     belay(&sandbox, "rollback api production --wait").ok();
