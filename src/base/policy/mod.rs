@@ -18,7 +18,7 @@ use source::{find_typo, has_word};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Value, text_of};
 use crate::base::snapshot::ObjectId;
-use crate::base::stack::on_large_stack;
+use crate::base::stack::{LargeStackError, on_large_stack};
 
 const ROOT_PACKAGE: &str = "data.belay";
 const TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -57,6 +57,17 @@ impl Module {
 pub struct PolicyDecision {
     pub denials: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+/// Why the policies have given no decision.
+#[derive(Debug, thiserror::Error)]
+pub enum JudgeError {
+    #[error("there is no policy set `{set}`")]
+    UnknownSet { set: String },
+    #[error("{0}")]
+    EvaluateRule(Box<Diagnostic>),
+    #[error(transparent)]
+    RunInterpreter(#[from] LargeStackError),
 }
 
 impl Policies {
@@ -139,7 +150,7 @@ impl Policies {
     }
 
     /// Judges `input` by one set, or with `None` by the rules for every deployment.
-    pub fn judge(&self, set: Option<&str>, input: Value) -> Result<PolicyDecision, String> {
+    pub fn judge(&self, set: Option<&str>, input: Value) -> Result<PolicyDecision, JudgeError> {
         let module = match set {
             Some(set) => self.first_module_of(&format!("{ROOT_PACKAGE}.{set}")),
             None => self.first_module_of(ROOT_PACKAGE),
@@ -147,11 +158,10 @@ impl Policies {
         if let Some(module) = module
             && let Some(engine) = &self.engine
         {
-            let decision = on_large_stack(|| evaluate(engine, module, input)).map_err(|error| error.to_string())?;
-            return decision.map_err(|problem| problem.to_string());
+            return on_large_stack(|| evaluate(engine, module, input))?.map_err(JudgeError::EvaluateRule);
         }
         match set {
-            Some(set) => Err(format!("there is no policy set `{set}`")),
+            Some(set) => Err(JudgeError::UnknownSet { set: set.to_owned() }),
             None => Ok(PolicyDecision::default()),
         }
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fetch_process::LONGEST_SILENCE;
 use super::login::MOST_REDIRECTS;
-use super::{LOGIN_HINT, SourceError};
+use super::{SourceError, SourceErrorKind};
 use crate::base::text::{causes, redact};
 
 const MOST_STDERR_LINES: usize = 3;
@@ -69,7 +69,7 @@ impl FailedFetch {
             FetchError::RedirectToHttp { .. } => {
                 "have the server redirect to https, or give `belay serve` the flag `--allow-http` on a network that you trust"
             }
-            _ => hint_for_transport_message(&message),
+            _ => return explain_transport_message(&message),
         };
         SourceError::new(format!("cannot fetch: {message}"), hint)
     }
@@ -104,18 +104,22 @@ fn secret_in(url: &str) -> Option<&str> {
 }
 
 /// Guesses the cause from the words of ssh, gix or the TLS library, which give nothing else to go by.
-fn hint_for_transport_message(message: &str) -> &'static str {
+fn explain_transport_message(message: &str) -> SourceError {
     let lowercase = message.to_lowercase();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
-    if mentions(&["host key"]) {
+    let mut kind = SourceErrorKind::Other;
+    let hint = if mentions(&["host key"]) {
         "add the host's key to a known_hosts file, and name it with `--ssh-known-hosts`"
     } else if mentions(&["publickey", "unprotected private key"]) {
         "give `--ssh-key` a private key that the remote accepts, with mode 0600 and no passphrase"
     } else if mentions(&["status 401", "status 403", "credential", "authenticat"]) {
-        LOGIN_HINT
+        kind = SourceErrorKind::LoginRefused;
+        "set BELAY_GIT_TOKEN or `--git-token-file` to a token that may read the repository, and `--git-user` to the \
+         name that goes with it, such as Bitbucket's `x-token-auth`"
     } else if mentions(&["certificate"]) {
         "name the certificate authority's file in SSL_CERT_FILE"
     } else {
         "check the address and the network; belay keeps trying, and changes nothing meanwhile"
-    }
+    };
+    SourceError { kind, ..SourceError::new(format!("cannot fetch: {message}"), hint) }
 }

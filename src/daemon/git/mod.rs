@@ -36,10 +36,6 @@ pub use watch::{Waker, watch};
 use crate::base::snapshot::{Commit, CommitHeader, Objects, RefName, Tree};
 use crate::base::time::Time;
 
-/// The next move when a remote refuses the daemon's own login.
-pub const LOGIN_HINT: &str = "set BELAY_GIT_TOKEN or `--git-token-file` to a token that may read the repository, and \
-                              `--git-user` to the name that goes with it, such as Bitbucket's `x-token-auth`";
-
 /// Why a source could not be read, and what the operator can do about it.
 #[derive(Clone, Debug, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
@@ -55,6 +51,8 @@ pub struct SourceError {
 pub enum SourceErrorKind {
     /// The commit could be read, and only lacks the watched folder.
     MissingFolder,
+    /// The remote has refused the login, or wants one.
+    LoginRefused,
     #[default]
     Other,
 }

@@ -67,7 +67,7 @@ fn judge(context: &mut JobContext, set: Option<&str>, input: Value) -> Result<()
     if let Some(problem) = &policies.problem {
         return Err(failure(problem.to_string()));
     }
-    let verdict = policies.judge(set, input).map_err(failure)?;
+    let verdict = policies.judge(set, input).map_err(|error| failure(error.to_string()))?;
     context.job.warnings.extend(verdict.warnings);
     if !verdict.denials.is_empty() {
         return Err(failure(format!("a policy denies it: {}", verdict.denials.join("; "))));

@@ -105,7 +105,7 @@ pub fn accept_inputs<'a>(
         if input.needs_value() && value.as_str() == Some("") {
             return Err(invalid("is required, and is empty"));
         }
-        let value = input.accept(value).map_err(|why| invalid(&why))?;
+        let value = input.accept(value).map_err(|error| invalid(&error.to_string()))?;
         accepted.insert(name.clone(), value);
     }
     Ok(accepted)

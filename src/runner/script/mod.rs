@@ -62,8 +62,8 @@ pub(super) enum PrepareError {
 }
 
 impl PrepareError {
-    fn masked(message: &str, secrets: &AttemptSecrets) -> Self {
-        Self::Evaluate(Masker::hide_in(&secrets.all(), message))
+    fn masked(error: &dyn std::error::Error, secrets: &AttemptSecrets) -> Self {
+        Self::Evaluate(Masker::hide_in(&secrets.all(), &error.to_string()))
     }
 }
 
@@ -220,7 +220,7 @@ fn give_access(
         let access = match kind.runner.script_access(&resources, &context) {
             Ok(Some(access)) => access,
             Ok(None) => continue,
-            Err(fault) => return Err(PrepareError::masked(&fault.to_string(), secrets)),
+            Err(fault) => return Err(PrepareError::masked(&fault, secrets)),
         };
         let path = secrets.add_file(access.file_name, access.content);
         for variable in access.variables {

@@ -5,16 +5,29 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::capture::with_capture;
-use super::image::Image;
+use super::image::{ContainerSettingError, Image};
 use super::paths::ScriptPaths;
 use super::plugin;
-use super::splice::{Spliced, splice};
-use crate::base::expr::{Datum, Scope, Secrets, text_of};
+use super::splice::{SpliceError, Spliced, splice};
+use crate::base::expr::{Datum, ExprError, Scope, Secrets, text_of};
 use crate::engine::{Launch, Role};
 use crate::model::entities::{Container, Shell};
 
 /// The variable that names the file to which a script appends `KEY=value` lines.
 pub const OUTPUT_VARIABLE: &str = "BELAY_OUTPUT";
+
+/// Why a script cannot be worked out. A message may quote a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error("it is not a script")]
+    NotAScript,
+    #[error(transparent)]
+    Splice(#[from] SpliceError),
+    #[error("{}", .0.explain())]
+    EvaluateVariable(ExprError),
+    #[error(transparent)]
+    EvaluateContainer(#[from] ContainerSettingError),
+}
 
 /// A script whose expressions have all been evaluated.
 pub struct RenderedScript {
@@ -32,19 +45,18 @@ pub struct RenderedScript {
     pub image: Option<Image>,
 }
 
-/// `paths` are as the script will see them. The error may quote a secret.
+/// `paths` are as the script will see them.
 pub fn render(
     launch: &Launch,
     paths: &ScriptPaths,
     container: Option<&Container>,
     secrets: Arc<dyn Secrets>,
-) -> Result<RenderedScript, String> {
+) -> Result<RenderedScript, RenderError> {
     let spec = &launch.context.spec;
-    let script = launch.step.action.script().ok_or("it is not a script")?;
+    let script = launch.step.action.script().ok_or(RenderError::NotAScript)?;
     let mut scope = scope_of(launch, paths);
     scope.set_secrets(secrets);
-    let Spliced { text, variables: spliced_variables, mut sensitive } =
-        splice(&script.script, &scope, script.shell).map_err(|error| error.to_string())?;
+    let Spliced { text, variables: spliced_variables, mut sensitive } = splice(&script.script, &scope, script.shell)?;
 
     // Of two variables with one name, the later wins.
     let mut env = BTreeMap::new();
@@ -52,7 +64,7 @@ pub fn render(
         env.extend(plugin::standard_variables(launch, &paths.workspace));
     }
     for (name, template) in spec.variables(&launch.stage, &launch.step) {
-        let evaluated = scope.value(template).map_err(|error| error.explain())?;
+        let evaluated = scope.value(template).map_err(RenderError::EvaluateVariable)?;
         let value = text_of(&evaluated.value);
         if evaluated.secret {
             sensitive.push(value.clone());
@@ -60,7 +72,7 @@ pub fn render(
         env.insert(name.clone(), value);
     }
     for (name, parameter) in script.with.iter().flatten() {
-        let encoded = plugin::encode(parameter, &scope).map_err(|error| error.explain())?;
+        let encoded = plugin::encode(parameter, &scope).map_err(RenderError::EvaluateVariable)?;
         if encoded.is_secret {
             sensitive.push(encoded.text.clone());
         }
@@ -79,10 +91,7 @@ pub fn render(
         sensitive,
         captures: !script.outputs.is_empty(),
         masked: script.masked.clone(),
-        image: container
-            .map(|container| Image::of(container, spec, &scope))
-            .transpose()
-            .map_err(|error| error.to_string())?,
+        image: container.map(|container| Image::of(container, spec, &scope)).transpose()?,
     })
 }
 

@@ -252,7 +252,7 @@ impl OtherRepository {
 
     /// Keeps a problem for `belay status`, and logs it if it is new.
     fn set_problem(&mut self, mut error: SourceError) {
-        if error.hint == git::LOGIN_HINT {
+        if error.kind == git::SourceErrorKind::LoginRefused {
             error.hint = "give the connector a `token` that may read the repository, and its `user`".to_owned();
         }
         let at = Location::start_of(&redact(&self.repository.url));

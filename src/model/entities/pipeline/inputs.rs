@@ -89,6 +89,25 @@ pub enum InputType {
 
 const MAX_VALUE_LENGTH: usize = 64 << 10;
 
+/// Why an input refuses a value, which is `text`. A message is the rest of a sentence about the input.
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("is fixed by `value` in the pipeline")]
+    Fixed,
+    #[error("must be at most 64 KiB, with no NUL character")]
+    TooLongOrHasNul,
+    #[error("must be {expected}, not `{text}`")]
+    WrongType { expected: &'static str, text: String },
+    #[error("must be one of {}, not `{text}`", .choices.join(", "))]
+    NotAChoice { choices: Vec<String>, text: String },
+    #[error("must match `{pattern}`, and `{text}` does not")]
+    NoMatch { pattern: String, text: String },
+    #[error("must be at least {min}, not {text}")]
+    TooSmall { min: f64, text: String },
+    #[error("must be at most {max}, not {text}")]
+    TooLarge { max: f64, text: String },
+}
+
 impl Input {
     /// An input that is used without being declared.
     pub fn undeclared() -> Self {
@@ -140,36 +159,34 @@ impl Input {
     }
 
     /// Checks a value that a run gives, and converts text to the input's type.
-    ///
-    /// An error is the rest of a sentence about the input, as in "must be a number, not `x`".
-    pub fn accept(&self, given: &Value) -> Result<Value, String> {
+    pub fn accept(&self, given: &Value) -> Result<Value, InputError> {
         if self.fixed {
-            return Err("is fixed by `value` in the pipeline".to_owned());
+            return Err(InputError::Fixed);
         }
         self.check(given)
     }
 
-    fn check(&self, given: &Value) -> Result<Value, String> {
+    fn check(&self, given: &Value) -> Result<Value, InputError> {
         let text = text_of(given);
         if text.len() > MAX_VALUE_LENGTH || text.contains('\0') {
-            return Err("must be at most 64 KiB, with no NUL character".to_owned());
+            return Err(InputError::TooLongOrHasNul);
         }
         let value = self.kind.convert(given, &text)?;
         self.check_choices(&value, &text)?;
         if let Some(pattern) = &self.pattern
             && !whole_match(pattern).is_ok_and(|regex| regex.is_match(&text))
         {
-            return Err(format!("must match `{pattern}`, and `{text}` does not"));
+            return Err(InputError::NoMatch { pattern: pattern.clone(), text });
         }
         match (value.as_f64(), self.min, self.max) {
-            (Some(number), Some(min), _) if number < min => Err(format!("must be at least {min}, not {text}")),
-            (Some(number), _, Some(max)) if number > max => Err(format!("must be at most {max}, not {text}")),
+            (Some(number), Some(min), _) if number < min => Err(InputError::TooSmall { min, text }),
+            (Some(number), _, Some(max)) if number > max => Err(InputError::TooLarge { max, text }),
             _ => Ok(value),
         }
     }
 
     /// `text` is the value as it was given.
-    fn check_choices(&self, value: &Value, text: &str) -> Result<(), String> {
+    fn check_choices(&self, value: &Value, text: &str) -> Result<(), InputError> {
         if self.choices.is_empty() {
             return Ok(());
         }
@@ -182,7 +199,7 @@ impl Input {
         if chosen.iter().all(|part| choices.contains(part)) {
             return Ok(());
         }
-        Err(format!("must be one of {}, not `{text}`", choices.join(", ")))
+        Err(InputError::NotAChoice { choices, text: text.to_owned() })
     }
 }
 
@@ -193,7 +210,7 @@ impl InputType {
     }
 
     /// Converts a value to this type. `text` is the value as text.
-    fn convert(self, given: &Value, text: &str) -> Result<Value, String> {
+    fn convert(self, given: &Value, text: &str) -> Result<Value, InputError> {
         let as_json = |has_type: fn(&Value) -> bool| parse_json(text).ok().filter(has_type);
         let as_text_if = |is_valid: bool| if is_valid { Some(Value::from(text)) } else { None };
         let (value, expected) = match self {
@@ -210,7 +227,7 @@ impl InputType {
             Self::Secret => (as_text_if(is_secret_id(text)), "the id of a secret"),
             Self::Duration => (as_text_if(parse_duration(text).is_ok()), "a duration such as 90s"),
         };
-        value.ok_or_else(|| format!("must be {expected}, not `{text}`"))
+        value.ok_or_else(|| InputError::WrongType { expected, text: text.to_owned() })
     }
 }
 

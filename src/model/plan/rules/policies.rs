@@ -91,8 +91,8 @@ pub fn check_all(revision: &Revision) -> Vec<Diagnostic> {
             }
             let decision = match policies.judge(None, input(&content.spec, facts, &Outputs::new())) {
                 Ok(decision) => decision,
-                Err(message) => {
-                    let problem = Diagnostic::error(Code::Policy, &Location::start_of(file), message);
+                Err(error) => {
+                    let problem = Diagnostic::error(Code::Policy, &Location::start_of(file), error.to_string());
                     found.push(problem.hint("fix the rule; until then nothing that it fails on is deployed"));
                     return found;
                 }

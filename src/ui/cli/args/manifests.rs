@@ -147,7 +147,7 @@ fn check_input(specs: &TargetSpecs, name: &String, value: &Value) -> CommandResu
     for spec in specs.values() {
         for (declared_name, input) in spec.declared_inputs() {
             if declared_name == name {
-                input.accept(value).map_err(|problem| invalid(&problem))?;
+                input.accept(value).map_err(|error| invalid(&error.to_string()))?;
                 is_known = true;
             }
         }
