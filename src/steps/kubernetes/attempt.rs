@@ -122,7 +122,7 @@ fn enlist_adopted(step: &StepContext, record: &Record, inventory: &mut Inventory
     if !inventory.has_yet_to_list(live) {
         return Ok(());
     }
-    for entry in &record.entries {
+    for entry in record.entries() {
         let found = match step.api().get(&Address::of(&entry.object)) {
             // The account can neither change nor delete what it may not read.
             Err(fault) if fault.code() == Some(403) => continue,

@@ -43,13 +43,13 @@ fn lacks_only_health(step: &StepContext, state: &StepState) -> Fallible<bool> {
     let has_later_hooks = !hooks::due(manifests.hooks(), Moment::AfterHealth).is_empty();
     // A wave that has failed may have been the last with objects, and not the last with hooks.
     let has_wave_hooks = manifests.hooks().iter().filter_map(Hook::of).any(plan::runs_in_a_wave);
-    let has_unapplied = record.entries.iter().any(|entry| !inventory.has(&entry.key()));
+    let has_unapplied = record.entries().iter().any(|entry| !inventory.has(&entry.key()));
     let has_to_prune = inventory.items().iter().any(|item| item.is_inherited || !record.has(item.key()));
     if has_later_hooks || has_wave_hooks || has_unapplied || has_to_prune {
         return Ok(false);
     }
     // Nothing watches a Job once its step is over.
-    for job in record.entries.iter().filter(|entry| entry.object.is("Job")) {
+    for job in record.entries().iter().filter(|entry| entry.object.is("Job")) {
         let live = step.api().get(&Address::of(&job.object))?.unwrap_or_default();
         if health::condition(&live, "Complete", "True").is_none() {
             return Ok(false);
@@ -61,7 +61,7 @@ fn lacks_only_health(step: &StepContext, state: &StepState) -> Fallible<bool> {
 /// Stores and publishes what a success would have, since no step runs if the release becomes live later.
 fn conclude(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     recording::conclude(step, state, &[])?;
-    state.outputs.publish_workloads("managedWorkloads", &awaited(&state.record.entries));
+    state.outputs.publish_workloads("managedWorkloads", &awaited(state.record.entries()));
     state.inventory.settle(step.release(), step.snapshot());
     state.inventory.save(step)
 }

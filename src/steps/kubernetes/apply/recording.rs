@@ -43,7 +43,7 @@ fn record_hooks(step: &StepContext, manifests: &Manifests, inventory: &mut Inven
     if !manifests.is_rendered() {
         return;
     }
-    let recorded = record.entries.iter().filter(|entry| entry.helm.is_none()).map(|entry| &entry.object);
+    let recorded = record.entries().iter().filter(|entry| entry.helm.is_none()).map(|entry| &entry.object);
     let once_ordinary = recorded.filter(|object| Hook::of(object).is_some());
     let mut hook_keys: BTreeSet<Key> = manifests.hooks().iter().chain(once_ordinary).map(Object::key).collect();
     for object in manifests.objects() {
@@ -70,7 +70,7 @@ pub fn record_objects(
     };
     let unwanted = find_unwanted(step, inventory, record.own_work(), SameSource::IsReplaced, may_leave)?;
     // An entry that is not in the inventory was never applied, or has been deleted.
-    record.entries.retain(|entry| {
+    record.retain_entries(|entry| {
         let key = entry.key();
         !unwanted.contains(&key) && inventory.has(&key)
     });

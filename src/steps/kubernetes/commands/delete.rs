@@ -25,7 +25,7 @@ pub fn delete(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         }
         return Ok(());
     }
-    state.record.entries.retain(|entry| addresses.iter().all(|address| address.key != entry.key()));
+    state.record.retain_entries(|entry| addresses.iter().all(|address| address.key != entry.key()));
     if is_whole_release {
         RouteEditor::new(step, state).end_detours()?;
         Deleter::new(step, state).delete_where(|item| !item.key().is("Namespace"))?;

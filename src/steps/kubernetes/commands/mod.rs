@@ -29,7 +29,7 @@ fn named_or_own(step: &StepContext, inventory: &Inventory, record: &Record) -> F
         return Ok(named);
     }
     let is_current = |entry: &&Entry| entry.is_kept_up() || (entry.is_idle && entry.by == step.release());
-    let mut own = awaited(record.entries.iter().filter(is_current));
+    let mut own = awaited(record.entries().iter().filter(is_current));
     let canaries = inventory.items().iter().filter(|item| item.part == Part::Canary);
     own.extend(canaries.map(|item| item.address.clone()));
     if own.is_empty() {

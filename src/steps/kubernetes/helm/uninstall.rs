@@ -21,7 +21,7 @@ pub enum Spare {
 pub fn uninstall_named(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let release = step.helm_release()?;
     uninstall(step, state, &release, Spare::WhatOthersOwn)?;
-    state.record.entries.retain(|entry| !entry.is_in(&release));
+    state.record.retain_entries(|entry| !entry.is_in(&release));
     state.record.save(step)
 }
 

@@ -51,11 +51,11 @@ pub fn inspect(
         return Ok(Some(last));
     }
     let Some(mut record) = desired::record_of(host, release, &inventory)? else { return Ok(None) };
-    record.entries.retain(Entry::is_kept_up);
-    let versions = listings.versions(&api, record.entries.iter().map(|entry| Address::of(&entry.object)))?;
+    record.retain_entries(Entry::is_kept_up);
+    let versions = listings.versions(&api, record.entries().iter().map(|entry| Address::of(&entry.object)))?;
 
     let mut found = Condition { drifted: find_drift(&api, &inventory, &record, &versions)?, ..Condition::default() };
-    for address in awaited(&record.entries) {
+    for address in awaited(record.entries()) {
         if is_judged(&address.key, release, checks) {
             judge(&api, &address, checks, &mut found)?;
         }
@@ -73,7 +73,7 @@ pub fn inspect(
 /// An object that another target has taken over, or a route with a detour, has not drifted.
 fn find_drift(api: &Api, inventory: &Inventory, record: &Record, versions: &Versions) -> Fallible<Vec<Drifted>> {
     let mut drifted = Vec::new();
-    for difference in cluster::drift(api, &super::with_managers(&record.entries))? {
+    for difference in cluster::drift(api, &super::with_managers(record.entries()))? {
         let live = match versions.iter().find(|(address, _)| address.key == difference.key) {
             Some((address, _)) => api.get(address)?.unwrap_or_default(),
             None => Value::Null,
@@ -123,7 +123,7 @@ fn secrets_of(host: &Host, release: &Release, record: &Record) -> Vec<String> {
     for (id, ciphertext) in &release.spec.secrets {
         secrets.extend(host.secret_store.get(id, Some(ciphertext)));
     }
-    for entry in record.entries.iter().filter(|entry| entry.object.is("Secret")) {
+    for entry in record.entries().iter().filter(|entry| entry.object.is("Secret")) {
         for (_, encoded) in manifest::entries(&entry.object.body["data"]) {
             if let Ok(value) = BASE64_STANDARD.decode(text(encoded))
                 && value.len() >= SHORTEST_MASKED_DATA

@@ -40,7 +40,7 @@ pub fn remove(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 
 fn has_passed_on_objects(step: &StepContext, inventory: &Inventory, record: &Record) -> Fallible<bool> {
     let ownership = Ownership::of(step, inventory);
-    for entry in &record.entries {
+    for entry in record.entries() {
         if let Some(live) = step.api().get(&Address::of(&entry.object))?
             && !ownership.is_free(&live)?
         {

@@ -79,8 +79,8 @@ impl Removal {
         removal.is_observed = true;
         removal.cluster.server = Some(api.server());
         if inventory.has_yet_to_list(release) {
-            for entry in desired::record_of(host, release, &inventory)?.unwrap_or_default().entries {
-                inventory.enlist_adopted(&entry, release.id, None);
+            for entry in desired::record_of(host, release, &inventory)?.unwrap_or_default().entries() {
+                inventory.enlist_adopted(entry, release.id, None);
             }
         }
         let ownership = Ownership::new(api, host.folder, &inventory);

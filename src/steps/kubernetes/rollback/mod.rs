@@ -49,11 +49,11 @@ pub fn roll_back(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 /// Gives a release's record the current value of each secret, unless its old values are what is to be restored.
 fn settle_secrets(step: &StepContext, inventory: &mut Inventory, record: &mut Record, to: &Release) -> Fallible<()> {
     let launch = step.launch();
-    if record.entries.is_empty() || (launch.is_healing && record.has_restored_secrets) {
+    if record.entries().is_empty() || (launch.is_healing && record.has_restored_secrets) {
         return Ok(());
     }
     if launch.restores_secrets {
-        let has_secret_fields = record.entries.iter().any(|entry| !entry.object.secret_fields.is_empty());
+        let has_secret_fields = record.entries().iter().any(|entry| !entry.object.secret_fields.is_empty());
         if record.secret_sources().is_none() && !has_secret_fields {
             return Ok(());
         }

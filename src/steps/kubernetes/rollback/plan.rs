@@ -32,8 +32,8 @@ impl Additions {
     pub fn since(inventory: &Inventory, record: &Record, restored: ReleaseId, writer: ReleaseId) -> Self {
         Self {
             restored,
-            recorded: record.entries.iter().map(Entry::key).collect(),
-            serving: record.entries.iter().filter(|entry| !entry.is_idle).map(Entry::key).collect(),
+            recorded: record.entries().iter().map(Entry::key).collect(),
+            serving: record.entries().iter().filter(|entry| !entry.is_idle).map(Entry::key).collect(),
             has_pruned: record.is_exhaustive(),
             goes_forward: inventory.settled_release().is_some_and(|settled| settled < restored),
             // Only a rollback to one of the predecessor's own releases deletes what the predecessor added after it.
@@ -80,7 +80,7 @@ impl Writes {
     /// `live_services` has those of the record's Services that are in the cluster.
     pub fn of(record: &Record, live_services: &BTreeMap<Key, Value>) -> Self {
         let mut writes = Self::default();
-        for entry in record.entries.iter().filter(|entry| entry.is_kept_up()) {
+        for entry in record.entries().iter().filter(|entry| entry.is_kept_up()) {
             let live = live_services.get(&entry.key());
             if live.is_some_and(|live| colour_of(live) != colour_of(&entry.object.body)) {
                 writes.switches.push(entry.clone());
@@ -94,13 +94,13 @@ impl Writes {
 
 /// Lists the Helm releases to roll back. That of an idle colour stays as it is.
 pub fn helm_releases(record: &Record) -> BTreeSet<HelmRelease> {
-    record.entries.iter().filter(|entry| !entry.is_idle).filter_map(|entry| entry.helm.clone()).collect()
+    record.entries().iter().filter(|entry| !entry.is_idle).filter_map(|entry| entry.helm.clone()).collect()
 }
 
 /// Makes `record` ignore the fields that a later release has left to someone else. Returns whether there were any.
 pub fn keep_ignoring_fields(record: &mut Record, later: &Record) -> bool {
     let mut has_changed = false;
-    for newer in later.entries.iter().filter(|entry| !entry.object.ignored_fields.is_empty()) {
+    for newer in later.entries().iter().filter(|entry| !entry.object.ignored_fields.is_empty()) {
         let Some(entry) = record.entry_mut(&newer.key()) else { continue };
         let known = entry.object.ignored_fields.len();
         for path in &newer.object.ignored_fields {

@@ -58,7 +58,7 @@ impl Restoration<'_> {
             self.faults.go_on(kept)?;
             hooks = self.record.all_hooks();
         }
-        self.faults.go_on(HookRunner::new(step, state).restore_configuration(&hooks, &self.record.entries))?;
+        self.faults.go_on(HookRunner::new(step, state).restore_configuration(&hooks, self.record.entries()))?;
         self.faults.go_on(HookRunner::new(step, state).run(&hooks, Moment::BeforeRollback))?;
 
         let releases = plan::helm_releases(self.record);
@@ -78,7 +78,7 @@ impl Restoration<'_> {
         self.write_objects(state, &hooks)?;
         self.faults.go_on(releases.iter().try_for_each(|release| cli::test(step, release)))?;
         if !is_healing {
-            for note in self.record.entries.iter().filter_map(|entry| entry.left_as_is.as_ref()) {
+            for note in self.record.entries().iter().filter_map(|entry| entry.left_as_is.as_ref()) {
                 state.outputs.report_left_as_is(step, note);
             }
         }
@@ -169,13 +169,13 @@ fn delete_added_autoscalers(
     additions: &Additions,
 ) -> Fallible<()> {
     let is_leaving = |item: &Item| additions.is_made_by_belay(item);
-    let doomed = autoscalers::in_the_way(step.api(), &state.inventory, &record.entries, is_leaving)?;
+    let doomed = autoscalers::in_the_way(step.api(), &state.inventory, record.entries(), is_leaving)?;
     Deleter::new(step, state).delete_listed(&doomed)
 }
 
 fn read_services(api: &Api, record: &Record) -> Fallible<BTreeMap<Key, Value>> {
     let mut services = BTreeMap::new();
-    for entry in record.entries.iter().filter(|entry| entry.is_kept_up() && entry.object.is("Service")) {
+    for entry in record.entries().iter().filter(|entry| entry.is_kept_up() && entry.object.is("Service")) {
         if let Some(live) = api.get(&Address::of(&entry.object))? {
             services.insert(entry.key(), live);
         }

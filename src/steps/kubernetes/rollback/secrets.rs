@@ -57,7 +57,7 @@ impl Rotated {
         };
         let mut record = record.clone();
         let mut changed = BTreeSet::new();
-        for entry in record.entries.iter_mut().filter(|entry| entry.is_kept_up()) {
+        for entry in record.entries_mut().iter_mut().filter(|entry| entry.is_kept_up()) {
             let key = entry.key();
             if renders.update(&mut entry.object) {
                 changed.insert(key);
@@ -66,14 +66,14 @@ impl Rotated {
         for hook in record.hooks_mut() {
             renders.update(hook);
         }
-        restart_readers(&mut record.entries, &changed);
+        restart_readers(record.entries_mut(), &changed);
         record.set_secret_sources(Some(SecretSources { context: stage_context, hashes }));
         Ok(Some(Self { record, changed }))
     }
 
     /// Forgets the Helm revisions that have the old values. Must come before the record is restored.
     pub fn adopt(self, step: &StepContext, inventory: &mut Inventory) -> Fallible<Record> {
-        for entry in self.record.entries.iter().filter(|entry| self.changed.contains(&entry.key())) {
+        for entry in self.record.entries().iter().filter(|entry| self.changed.contains(&entry.key())) {
             step.say(&format!("{} gets the current value of each secret", entry.key()));
             if let Some(release) = &entry.helm {
                 inventory.forget_revision_of(&self.record, release);

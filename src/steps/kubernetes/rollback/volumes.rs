@@ -28,7 +28,7 @@ pub fn keep_enlarged(
     }
     let mut outdated_releases = Vec::new();
     let mut has_changed = false;
-    for entry in record.entries.iter_mut().filter(|entry| entry.object.is("PersistentVolumeClaim")) {
+    for entry in record.entries_mut().iter_mut().filter(|entry| entry.object.is("PersistentVolumeClaim")) {
         let address = Address::of(&entry.object);
         let Some(live) = step.api().get(&address)? else { continue };
         let Some(actual) = live.pointer(SIZE) else { continue };

@@ -21,7 +21,7 @@ use crate::system::progress::Fallible;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     owner: String,
-    pub entries: Vec<Entry>,
+    entries: Vec<Entry>,
     /// The release that last deployed all the manifests, and the one that was live before it.
     deployed_by: ReleaseId,
     replaced: Option<ReleaseId>,
@@ -242,6 +242,19 @@ impl Record {
 
     pub fn has(&self, key: &Key) -> bool {
         self.entry(key).is_some()
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Entries can be changed here, and are added only through [`Self::add`], which keeps each object to one.
+    pub fn entries_mut(&mut self) -> &mut [Entry] {
+        &mut self.entries
+    }
+
+    pub fn retain_entries(&mut self, is_kept: impl FnMut(&Entry) -> bool) {
+        self.entries.retain(is_kept);
     }
 
     pub fn entry(&self, key: &Key) -> Option<&Entry> {

@@ -134,7 +134,7 @@ fn serving_entries(record: &Record, new: &[Entry], rendered: &[Object], primary:
     let replaced: Vec<Key> = new.iter().map(Entry::key).collect();
     let rendered: Vec<Key> = rendered.iter().map(Object::key).collect();
     let mut serving = Vec::new();
-    for entry in &record.entries {
+    for entry in record.entries() {
         let key = entry.key();
         if replaced.contains(&key) {
             continue;

@@ -58,9 +58,9 @@ pub fn scale_down_idle_colour(step: &StepContext, state: &mut StepState) -> Fall
     let primary = step.api().require(&colours.primary)?;
     let is_idle = |entry: &Entry| entry.is_idle && entry.side.as_deref() != Some(colour_of(&primary));
     let idle: Vec<Address> =
-        state.record.entries.iter().filter(|entry| is_idle(entry)).map(|entry| Address::of(&entry.object)).collect();
+        state.record.entries().iter().filter(|entry| is_idle(entry)).map(|entry| Address::of(&entry.object)).collect();
     if step.inputs().flag("pruning")? {
-        state.record.entries.retain(|entry| !is_idle(entry));
+        state.record.retain_entries(|entry| !is_idle(entry));
         state.record.save(step)?;
         return Deleter::new(step, state).delete_listed(&idle);
     }
@@ -74,7 +74,7 @@ pub fn scale_down_idle_colour(step: &StepContext, state: &mut StepState) -> Fall
 }
 
 fn has_deployed_no_colour(record: &Record, release: ReleaseId) -> bool {
-    let is_emptied = record.is_deployed_by(release) && record.entries.is_empty();
+    let is_emptied = record.is_deployed_by(release) && record.entries().is_empty();
     record.is_colour_skipped_by(release) || is_emptied
 }
 
@@ -122,7 +122,7 @@ fn record_swap(step: &StepContext, record: &mut Record, primary: &Key, live_colo
         };
         record.add(vec![Entry::new(next, Part::Main, step.release(), applier)]);
     }
-    for entry in &mut record.entries {
+    for entry in record.entries_mut() {
         entry.is_idle = entry.side.as_ref().is_some_and(|side| side != live_colour);
     }
 }
