@@ -123,7 +123,9 @@ impl<'a> Host<'a> {
         if !names_cluster && !is_deployed_to && infrastructure.namespace.is_none() {
             return Ok(None);
         }
-        let inventory = if is_deployed_to { Inventory::for_launch(self.folder, launch).ok() } else { None };
+        // Without the inventory, the script would get the current context, which may be another cluster's by now.
+        let has_inventory = is_deployed_to && launch.target().is_some();
+        let inventory = if has_inventory { Some(Inventory::for_launch(self.folder, launch)?) } else { None };
         let remembered = inventory.as_ref().and_then(|inventory| inventory.context_for(launch));
 
         let scope = StepScope { stage: &launch.stage, step: &launch.step, previous: None };

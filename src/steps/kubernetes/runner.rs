@@ -58,7 +58,7 @@ impl StepRunner for KubernetesRunner {
 
     fn delegate_files(&self, launch: &Launch, folder: &StateFolder) -> DelegateFiles {
         let names = StateFolder::at("");
-        let held = Holdings::for_launch(folder, launch).unwrap_or_default();
+        let held = Holdings::for_launch(folder, launch);
         let mut files = DelegateFiles { read: inventories(&held, folder), ..DelegateFiles::default() };
 
         for id in held.releases.iter().copied().chain(named_releases(launch)) {
@@ -79,7 +79,7 @@ impl StepRunner for KubernetesRunner {
 
     /// The inventory says which cluster a script's kubeconfig is for, and which pods a `verify` step watches.
     fn files_for_other_kinds(&self, launch: &Launch, folder: &StateFolder) -> Vec<PathBuf> {
-        inventories(&Holdings::for_launch(folder, launch).unwrap_or_default(), folder)
+        inventories(&Holdings::for_launch(folder, launch), folder)
     }
 
     fn programs(&self, spec: &DeploymentSpec, _: &Step) -> Vec<&'static str> {

@@ -2,6 +2,7 @@
 
 use super::helm::{chart, charted};
 use super::{Cluster, MANIFESTS, config_map, pipeline, service, with_only};
+use crate::delegates::{Site, delegate_token};
 use crate::support::{Daemon, assert_has};
 
 const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, annotations: {harness.io/direct-apply: 'true'}},
@@ -174,6 +175,10 @@ fn with_helm_release() -> (Cluster, Daemon) {
 }
 
 impl Cluster {
+    fn damage_inventories(&self) {
+        self.shell_in("", "for file in state/inventories/*.json; do echo '{' > $file; done");
+    }
+
     /// Makes an account that may do only these to ConfigMaps. Returns the environment `limited`, which uses it.
     fn limited_environment(&self, verbs: &str) -> String {
         self.admin(&format!(
@@ -207,7 +212,7 @@ fn an_account_that_may_not_read_secrets_takes_over_from_helm_but_not_from_anothe
 #[ignore = "needs the test cluster"]
 fn an_object_whose_owner_cannot_be_found_out_is_not_overwritten() {
     let (cluster, _daemon) = with_helm_release();
-    cluster.shell_in("", "for file in state/inventories/*.json; do echo '{' > $file; done");
+    cluster.damage_inventories();
     let web = WEB.replace("limited", "live");
     cluster.fails(&[web, web_config_map("shared")].concat(), "failed", &["is damaged", "nothing was changed"]);
     assert!(cluster.get("configmap/shared")["data"].is_null());
@@ -265,4 +270,30 @@ fn a_removal_does_not_take_a_cluster_that_refuses_to_answer_for_another() {
     cluster.deploy(&[web, cluster.environment("", "context: alias").replace("live", "limited")].concat());
     assert_has(&cluster.belay(&["remove", "api"]).failed(), "still renders: ConfigMap/a");
     assert_eq!(cluster.objects(), ["configmap/a", "serviceaccount/nobody"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_script_does_not_start_while_its_targets_cluster_is_unknown() {
+    let (cluster, _daemon) = with_only(&config_map("a"));
+    cluster.has_ended("succeeded");
+    cluster.damage_inventories();
+    cluster.fails(&pipeline("steps: [{run: note ran}, {uses: k8sRollingDeployStep}]"), "failed", &["is damaged"]);
+    assert_eq!(cluster.journal(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_delegate_does_not_take_a_damaged_inventory_for_an_empty_one() {
+    let cluster = Cluster::new();
+    let site = Site::new();
+    let environment = cluster.environment("", "delegate: eu");
+    cluster.commit(&[config_map("a"), service("1", "one"), pipeline(""), environment].concat());
+    let _daemon = site.serve(&cluster, &[]);
+    let mut command = site.command(&cluster, "first", &delegate_token(&cluster, "first", "eu"));
+    let _delegate = cluster.spawn(command.env("KUBECONFIG", cluster.text("admin")));
+    cluster.has_ended("succeeded");
+    cluster.damage_inventories();
+    cluster.fails(&config_map("b"), "failed", &["is damaged", "nothing was changed"]);
+    assert_eq!(cluster.objects(), ["configmap/a"]);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::inventory::Inventory;
+use super::inventory::{Inventory, owner_name};
 use crate::base::snapshot::ObjectId;
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
@@ -28,8 +28,13 @@ pub fn holdings(folder: &StateFolder, target: &TargetId) -> Fallible<Holdings> {
 }
 
 impl Holdings {
-    pub fn for_launch(folder: &StateFolder, launch: &Launch) -> Fallible<Self> {
-        let inventory = Inventory::for_launch(folder, launch)?;
+    pub fn for_launch(folder: &StateFolder, launch: &Launch) -> Self {
+        let Some(target) = launch.target() else { return Self::default() };
+        let Ok(inventory) = Inventory::for_launch(folder, launch) else {
+            // The step must fail on the damaged file, and not take the target for one that has no objects.
+            let inventory = Inventory::path(folder, &owner_name(&target));
+            return Self { inventory, related: Inventory::damaged(folder), ..Self::default() };
+        };
         let mut holdings = Self::of(&inventory, folder);
         if launch.role == Role::Remove {
             for other in inventory.overlapping(folder) {
@@ -38,7 +43,7 @@ impl Holdings {
             // If one of these is the owner's, the step must fail on it, and not find that the object has no owner.
             holdings.related.extend(Inventory::damaged(folder));
         }
-        Ok(holdings)
+        holdings
     }
 
     fn of(inventory: &Inventory, folder: &StateFolder) -> Self {
