@@ -297,3 +297,22 @@ fn a_delegate_does_not_take_a_damaged_inventory_for_an_empty_one() {
     cluster.fails(&config_map("b"), "failed", &["is damaged", "nothing was changed"]);
     assert_eq!(cluster.objects(), ["configmap/a"]);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_helm_release_of_an_unknown_target_is_taken_over_only_once_it_is_given_up() {
+    let cluster = Cluster::new();
+    cluster.write("#- old/Chart.yaml\n{apiVersion: v2, name: old, version: 1.0.0}\n");
+    cluster.write(&config_map("shared").replace("k8s/", "old/templates/"));
+    cluster.admin("helm install old old --create-namespace --labels belay-target=0123abcd; rm -r old");
+    cluster.commit(&[WEB.replace("limited", "live"), web_config_map("shared")].concat());
+    let _daemon = cluster.serve(&[]);
+    let note = cluster.has_ended("failed");
+    assert_has(&note, "the Helm release `old` belongs to a target that this belay does not know");
+    assert!(cluster.get("configmap/shared")["data"].is_null());
+
+    let hint = note.split('`').find(|part| part.starts_with("kubectl")).unwrap();
+    cluster.admin(hint);
+    cluster.ends(&web_config_map("another"), "succeeded");
+    assert_eq!(cluster.get("configmap/shared")["data"]["by"], "web");
+}

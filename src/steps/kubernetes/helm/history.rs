@@ -118,6 +118,14 @@ pub fn claim(step: &StepContext, inventory: &Inventory, release: &HelmRelease) -
     Ok(revisions)
 }
 
+/// Words the refusal of a release whose latest revision has the label of a target that has no inventory here.
+pub fn owned_by_stranger(release: &HelmRelease, latest: &HelmRevision) -> Fault {
+    let HelmRelease { name, namespace } = release;
+    let problem = format!("the Helm release `{name}` belongs to a target that this belay does not know");
+    let unlabel = format!("kubectl label secret {} {OWNER_LABEL}- -n {namespace}", latest.address(release).key.name);
+    Fault::Other(format!("{problem}; if nothing deploys that any more, run `{unlabel}`"))
+}
+
 fn pending_elsewhere(step: &StepContext, release: &HelmRelease, revision: &HelmRevision) -> Fault {
     let HelmRelease { name, namespace } = release;
     let HelmRevision { number, status, .. } = revision;

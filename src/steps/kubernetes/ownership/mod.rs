@@ -12,7 +12,7 @@ use super::prune::keep;
 use super::render::HelmRelease;
 use crate::model::manifest::{Key, OWNER, array, health, text};
 use crate::steps::kubernetes::prune::keep::Kept;
-use crate::steps::kubernetes::state::inventory::{Inventory, Item};
+use crate::steps::kubernetes::state::inventory::{Inventory, Item, owner_label};
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;
 use crate::system::state_folder::StateFolder;
@@ -46,7 +46,15 @@ impl<'a> Ownership<'a> {
 
     fn inventory_with(&self, release: &HelmRelease) -> Fallible<Option<Inventory>> {
         let Some(latest) = history::list(self.api, release)?.pop() else { return Ok(None) };
-        let Some(theirs) = Inventory::labelled(self.folder, latest.owner_label())? else { return Ok(None) };
+        let label = latest.owner_label();
+        let Some(theirs) = Inventory::labelled(self.folder, label)? else {
+            let mut own_names = self.inventory.former_names().chain([self.inventory.owner()]);
+            if label.is_empty() || own_names.any(|name| owner_label(name) == label) {
+                return Ok(None);
+            }
+            // It may be another daemon's, or have been deployed through another delegate.
+            return Err(history::owned_by_stranger(release, &latest));
+        };
         // A Helm rollback brings back the old revision's label, which may name a predecessor that has been removed.
         if self.inventory.was_named(theirs.owner()) && !theirs.has_items_in(release) {
             return Ok(Some(self.inventory.clone()));
