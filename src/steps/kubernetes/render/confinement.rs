@@ -2,7 +2,7 @@
 //!
 //! Such a repository is often another team's. Its files must not reach what the watched repository can.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -68,6 +68,30 @@ impl Confinement {
         }
         Err(SecretRefusal::NotListed { connector, id: id.to_owned() })
     }
+}
+
+/// The secrets that some expressions may read. The default allows all.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SecretLimit {
+    pub confinement: Confinement,
+    /// The only ids that are allowed, if the expressions may have come from content that a kustomization has fetched.
+    pub named: Option<BTreeSet<String>>,
+}
+
+impl SecretLimit {
+    fn allows_all(&self) -> bool {
+        !self.confinement.is_confined() && self.named.is_none()
+    }
+
+    fn check_secret(&self, id: &str) -> Result<(), SecretRefusal> {
+        self.confinement.check_secret(id)?;
+        let id = unscoped(id);
+        if self.named.as_ref().is_none_or(|named| named.contains(id)) {
+            return Ok(());
+        }
+        let what = if id.starts_with(SEALED) { "a masked output".to_owned() } else { format!("the secret `{id}`") };
+        Err(SecretRefusal::NotNamed { what })
+    }
 
     /// Checks the secrets that a file's expressions name, without evaluating the expressions.
     fn check_named_secrets(&self, file: &Embedded, scope: &Scope) -> Fallible<()> {
@@ -96,40 +120,46 @@ enum SecretRefusal {
          connector's `secrets`"
     )]
     NotListed { connector: String, id: String },
+    #[error(
+        "a remote base, a file at a URL or a chart may not read {what}, which none of the kustomization's own files \
+         names; to allow that, write the expression in a patch, or if it is not meant for belay, give that item of \
+         `manifests` `expressions: false`"
+    )]
+    NotNamed { what: String },
 }
 
 /// Refuses a scope's expressions the secrets that the file being read may not have.
 pub(super) struct SecretGuard {
-    /// The confinement of the file whose expressions are being evaluated.
-    current: Arc<Mutex<Confinement>>,
+    /// The limit of the file whose expressions are being evaluated.
+    current: Arc<Mutex<SecretLimit>>,
 }
 
 impl SecretGuard {
     /// Puts a guard between the scope's expressions and its secrets. In that place, the guard also covers a variable
     /// or an input that holds a secret, and a secret whose id is computed.
     pub fn install(scope: &mut Scope) -> Self {
-        let current = Arc::<Mutex<Confinement>>::default();
+        let current = Arc::<Mutex<SecretLimit>>::default();
         if let Some(secrets) = scope.secrets() {
-            scope.set_secrets(Arc::new(GuardedSecrets { secrets, confinement: current.clone() }));
+            scope.set_secrets(Arc::new(GuardedSecrets { secrets, limit: current.clone() }));
         }
         Self { current }
     }
 
-    /// Has `read` evaluate a file's expressions with only the secrets that `confinement` allows.
+    /// Has `read` evaluate a file's expressions with only the secrets that `limit` allows.
     pub fn confine<T>(
         &self,
         scope: &Scope,
-        confinement: &Confinement,
+        limit: &SecretLimit,
         file: &Embedded,
         read: impl FnOnce() -> Fallible<T>,
     ) -> Fallible<T> {
         // A preview fetches no secret, so the guard would never be asked.
-        if confinement.is_confined() && !scope.has_secrets() {
-            confinement.check_named_secrets(file, scope)?;
+        if !limit.allows_all() && !scope.has_secrets() {
+            limit.check_named_secrets(file, scope)?;
         }
-        *lock(&self.current) = confinement.clone();
+        *lock(&self.current) = limit.clone();
         let result = read();
-        *lock(&self.current) = Confinement::default();
+        *lock(&self.current) = SecretLimit::default();
         result
     }
 }
@@ -137,12 +167,12 @@ impl SecretGuard {
 #[derive(Debug)]
 struct GuardedSecrets {
     secrets: Arc<dyn Secrets>,
-    confinement: Arc<Mutex<Confinement>>,
+    limit: Arc<Mutex<SecretLimit>>,
 }
 
 impl GuardedSecrets {
     fn check(&self, id: &str) -> Result<(), SecretRefusal> {
-        lock(&self.confinement).check_secret(id)
+        lock(&self.limit).check_secret(id)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 
-use super::confinement::{Confinement, SecretGuard};
+use super::confinement::{Confinement, SecretGuard, SecretLimit};
 use crate::base::expr::{Datum, Embedded, Evaluated, ExprError, Scope, Template, Trace, text_of};
 use crate::base::snapshot::{File, ObjectId, Objects};
 use crate::model::manifest::{Disguise, Reader};
@@ -117,7 +117,12 @@ impl<'a> Evaluator<'a> {
         file: &Embedded,
         read: impl FnOnce() -> Fallible<T>,
     ) -> Fallible<T> {
-        self.guard.confine(&self.scope, confinement, file, read)
+        self.limited(&SecretLimit { confinement: confinement.clone(), named: None }, file, read)
+    }
+
+    /// Has `read` evaluate a file's expressions with only the secrets that `limit` allows.
+    pub fn limited<T>(&self, limit: &SecretLimit, file: &Embedded, read: impl FnOnce() -> Fallible<T>) -> Fallible<T> {
+        self.guard.confine(&self.scope, limit, file, read)
     }
 
     /// Tells whether a template that fails to evaluate is excused, because it needs what only a run has.

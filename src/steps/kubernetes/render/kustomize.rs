@@ -9,10 +9,12 @@ use base64::prelude::BASE64_STANDARD;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
+use super::confinement::SecretLimit;
 use super::copies::SourceCopies;
 use super::evaluator::Evaluator;
 use super::fetch::Fetcher;
 use super::helm::is_repository_outage;
+use super::named_secrets;
 use super::pinning::Pinner;
 use super::repository::Repository;
 use super::sources::Source;
@@ -36,15 +38,23 @@ pub(super) struct Kustomizations<'a> {
     pub evaluator: &'a Evaluator<'a>,
 }
 
+/// What Kustomize has built.
+struct Built {
+    text: String,
+    /// The secrets that its expressions may read.
+    limit: SecretLimit,
+}
+
 impl Kustomizations<'_> {
     pub fn render(&self, source: &Source, folder: &Path, reader: &Reader) -> Fallible<Vec<Object>> {
         let file = path_text(&folder.join("kustomization.yaml"));
-        let built = self.build(source, folder).map_err(|fault| self.copies.reword(fault, source, &file))?;
+        let Built { text: built, limit } =
+            self.build(source, folder).map_err(|fault| self.copies.reword(fault, source, &file))?;
         let start = Location::start_of(&file);
         let read_objects = |spelling| {
             let embedded = Embedded::new(&built, &start, spelling);
             let read = || Ok(reader.objects(&embedded, &file, YamlOrigin::Generated)?);
-            self.read_confined(source, &built, &embedded, read)
+            self.read_confined(source, &limit, &built, &embedded, read)
         };
         if source.is_literal {
             return read_objects(Spelling::None);
@@ -53,7 +63,7 @@ impl Kustomizations<'_> {
         let as_built = read_objects(Spelling::None)?;
         for (object, as_built) in objects.iter_mut().zip(&as_built) {
             if object.is("Secret") {
-                self.evaluate_secret_data(source, object, as_built, &start, reader)?;
+                self.evaluate_secret_data(source, &limit, object, as_built, &start, reader)?;
             }
         }
         Ok(objects)
@@ -65,6 +75,7 @@ impl Kustomizations<'_> {
     fn evaluate_secret_data(
         &self,
         source: &Source,
+        limit: &SecretLimit,
         secret: &mut Object,
         as_built: &Object,
         start: &Location,
@@ -76,27 +87,28 @@ impl Kustomizations<'_> {
                 continue;
             }
             let embedded = Embedded::new(&decoded, start, Spelling::Both);
-            let evaluated = self.read_confined(source, &decoded, &embedded, || Ok(reader.text(&embedded)?))?;
+            let evaluated = self.read_confined(source, limit, &decoded, &embedded, || Ok(reader.text(&embedded)?))?;
             manifest::put(&mut secret.body, &["data", key], BASE64_STANDARD.encode(evaluated).into());
         }
         Ok(())
     }
 
-    /// Has `read` evaluate `embedded`, which is made from the text `built`, under the source's confinement.
+    /// Has `read` evaluate `embedded`, which is made from the text `built`, with the secrets that `limit` allows.
     fn read_confined<T>(
         &self,
         source: &Source,
+        limit: &SecretLimit,
         built: &str,
         embedded: &Embedded,
         read: impl FnOnce() -> Fallible<T>,
     ) -> Fallible<T> {
-        match self.evaluator.confined(&source.confinement, embedded, read) {
+        match self.evaluator.limited(limit, embedded, read) {
             // The lines of what Kustomize has built mean nothing to the user.
             Err(Fault::File(mut problem)) if problem.code == Code::Expression => {
-                if let Some(expression) = expression_on_line(built, problem.at.line)
-                    && let Some(location) = self.find_in_files(source, expression)
-                {
-                    problem.at = location;
+                let expression = expression_on_line(built, problem.at.line);
+                match expression.and_then(|expression| self.find_in_files(source, expression)) {
+                    Some(location) => problem.at = location,
+                    None => problem.at.line = 1,
                 }
                 Err(Fault::File(problem))
             }
@@ -116,10 +128,14 @@ impl Kustomizations<'_> {
         None
     }
 
-    fn build(&self, source: &Source, folder: &Path) -> Fallible<String> {
+    fn build(&self, source: &Source, folder: &Path) -> Fallible<Built> {
         let root = self.copies.write_afresh(source)?.canonicalize()?;
         let mut pinner = Pinner::new(self.fetcher, self.repository, &root, &source.confinement);
         pinner.pin(folder)?;
+        let mut limit = SecretLimit { confinement: source.confinement.clone(), named: None };
+        if pinner.may_fetch() && !source.is_literal {
+            limit.named = Some(named_secrets::of(source, self.repository, self.evaluator.scope())?);
+        }
         loop {
             let mut kustomize = self.tools.command("kustomize");
             kustomize.arg("build").arg(Path::new(".").join(folder)).current_dir(&root);
@@ -129,7 +145,7 @@ impl Kustomizations<'_> {
             }
             let complaint = match self.tools.run(&mut kustomize) {
                 Err(Fault::Other(complaint)) => complaint,
-                result => return result,
+                result => return Ok(Built { text: result?, limit }),
             };
             if self.import_refused_file(source, &root, &complaint)? {
                 continue;
@@ -203,13 +219,13 @@ fn redirect_links(text: &str, folder: &Path, original: &Path, new_link: &Path) -
     UPWARD_LINK.replace_all(text, redirect).into_owned()
 }
 
-fn decode_text(encoded: &Value) -> Option<String> {
+pub(super) fn decode_text(encoded: &Value) -> Option<String> {
     let bytes = BASE64_STANDARD.decode(text(encoded)).ok()?;
     String::from_utf8(bytes).ok()
 }
 
 /// Returns the offset at which an expression starts.
-fn find_expression(text: &str) -> Option<usize> {
+pub(super) fn find_expression(text: &str) -> Option<usize> {
     text.find("${{").or_else(|| text.find("<+"))
 }
 

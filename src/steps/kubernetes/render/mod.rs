@@ -17,6 +17,7 @@ mod inputs;
 pub mod kept_files;
 mod kustomization_fields;
 mod kustomize;
+mod named_secrets;
 mod pinning;
 mod placement;
 mod plain_files;

@@ -40,6 +40,7 @@ pub(super) struct Pinner<'a> {
     stand_ins: BTreeMap<String, String>,
     checkouts: usize,
     rewritten_files: usize,
+    may_fetch: bool,
 }
 
 /// Where a kustomization is, and what its objects are for.
@@ -67,6 +68,7 @@ impl<'a> Pinner<'a> {
             stand_ins: BTreeMap::new(),
             checkouts: 0,
             rewritten_files: 0,
+            may_fetch: false,
         }
     }
 
@@ -74,6 +76,11 @@ impl<'a> Pinner<'a> {
     pub fn pin(&mut self, folder: &Path) -> Fallible<()> {
         let Ok(folder) = self.root.join(folder).canonicalize() else { return Ok(()) };
         self.visit_folder(&Place { folder, boundary: self.root.to_owned(), depth: 0, plugins_of: None })
+    }
+
+    /// Tells whether the kustomization takes in content from elsewhere, or may do so where belay cannot follow it.
+    pub fn may_fetch(&self) -> bool {
+        self.may_fetch
     }
 
     /// Puts the addresses that the user wrote back into a complaint of Kustomize's.
@@ -108,6 +115,7 @@ impl<'a> Pinner<'a> {
         let Some(written) = fields::read(&fs::read(real_file)?) else {
             // Kustomize words the complaint better. But if it can read the file after all, nothing has been checked.
             if place.depth == 0 && self.connector_of(file).is_none() {
+                self.may_fetch = true;
                 return Ok(());
             }
             return Err(format!("{} is not valid YAML", file.display()).into());
@@ -190,6 +198,8 @@ impl<'a> Pinner<'a> {
         if !self.confinement.is_confined() {
             for field in fields.charts {
                 for chart in values_at(document, field) {
+                    // Besides its repository, a chart's values may be at an address.
+                    self.may_fetch |= chart.to_string().contains("://");
                     pin_chart(chart, self.fetcher)?;
                 }
             }
@@ -211,6 +221,7 @@ impl<'a> Pinner<'a> {
     }
 
     fn add_download(&mut self, remote: RemoteFile, content: Vec<u8>, folder: &Path) -> Fallible<String> {
+        self.may_fetch = true;
         self.fetcher.pin_file(remote, &content)?;
         // Only someone who knows the content can name the file, and so have it copied.
         let stand_in = format!(".belay-{}", ObjectId::sha256(&content));
@@ -266,6 +277,7 @@ impl<'a> Pinner<'a> {
 
     /// Fetches a base at its pinned commit, pins what the base names in turn, and returns what to write in its place.
     fn pin_base(&mut self, base: &RemoteBase, named_in: &Path, place: &Place) -> Fallible<String> {
+        self.may_fetch = true;
         if base.is_on_this_machine() {
             self.refuse_if_confined(named_in, "name a repository on belay's machine")?;
         }
@@ -297,12 +309,14 @@ impl<'a> Pinner<'a> {
     fn visit_path(&mut self, path: &str, named_in: &Path, place: &Place) -> Fallible<()> {
         let Some(found) = self.resolve(&place.folder.join(path), place)? else {
             // Kustomize says that a path is wrong, unless it can make an address of it.
+            self.may_fetch = true;
             if path.contains(':') {
                 self.refuse_if_confined(named_in, "name an address of this form")?;
             }
             return Ok(());
         };
         if found.is_dir() {
+            self.may_fetch |= place.plugins_of.is_some();
             self.refuse_built_plugins(named_in, place)?;
             return self.visit_folder(&Place { folder: found, ..place.clone() });
         }
