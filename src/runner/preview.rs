@@ -1,5 +1,6 @@
 //! Shows what a commit would deploy, without a run, a daemon or a secret: for `render`, `diff`, `plan` and `validate`.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -58,7 +59,7 @@ impl<'a> Preview<'a> {
     }
 
     /// Lists the target and the spec of each job that has both. Several pipelines may have the same target.
-    fn all_specs(&self) -> Vec<(&'a TargetId, &'a DeploymentSpec)> {
+    pub fn all_specs(&self) -> Vec<(&'a TargetId, &'a DeploymentSpec)> {
         let mut specs = Vec::new();
         for job in self.revision.healthy_plans().flat_map(|plan| &plan.jobs) {
             if let Some(target) = &job.target
@@ -87,7 +88,10 @@ impl<'a> Preview<'a> {
 pub struct TargetPreview<'a> {
     pub preview: &'a Preview<'a>,
     pub target: &'a TargetId,
-    pub spec: &'a DeploymentSpec,
+    /// With the artifact versions that a promotion would give it.
+    pub spec: Cow<'a, DeploymentSpec>,
+    /// The preview's inputs, and those that a deployment would take over from a release.
+    pub inputs: InputValues,
     pub state: Option<&'a LocalState>,
     /// The versions that a deployment would be held to.
     pub pins: PinnedVersions,
@@ -120,7 +124,7 @@ impl TargetPreview<'_> {
     fn previewer(&self) -> Fallible<&'static dyn Previewer> {
         let runner = match self.spec.main_step() {
             Some((_, step)) => runner_of(step),
-            None => default_kind(self.spec).and_then(runner_with_tag),
+            None => default_kind(&self.spec).and_then(runner_with_tag),
         };
         Ok(runner.and_then(|runner| runner.previewer()).ok_or("its kind of step cannot show what it would deploy")?)
     }

@@ -1,13 +1,18 @@
 //! Works out which pinned versions a preview must use to show what the daemon would do.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
+use super::live_versions::{VersionFinder, Versions};
 use crate::daemon::store::Store;
 use crate::engine::{Ledger, Release, pins_kept_back};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, PinnedVersions, Plan, PlanJob};
 use crate::runner::{LocalState, Preview, TargetPreview};
+
+const GUESSED_VERSIONS: &str =
+    "the artifact versions in Git, and a promotion or an earlier run's input may have given it others";
 
 /// The pins of the live releases in a daemon's state folder, which is read when it is first needed.
 pub struct LivePins {
@@ -21,7 +26,7 @@ impl LivePins {
         Self { state, ledger: OnceCell::new() }
     }
 
-    /// Previews a target with the pins that the daemon would give it.
+    /// Previews a target with the pins and the artifact versions that the daemon would give it.
     pub fn preview<'a>(
         &'a self,
         preview: &'a Preview<'a>,
@@ -29,21 +34,36 @@ impl LivePins {
         spec: &'a DeploymentSpec,
     ) -> TargetPreview<'a> {
         let pins = self.ledger().map(|ledger| expected_pins(ledger, preview, target)).unwrap_or_default();
-        TargetPreview { preview, target, spec, state: self.state.as_ref(), pins, resolved: Default::default() }
+        let Versions { promoted, inputs } = VersionFinder { preview, ledger: self.ledger() }.expected(target, spec);
+        let mut spec = Cow::Borrowed(spec);
+        if !promoted.is_empty() {
+            spec.to_mut().promoted = promoted;
+        }
+        TargetPreview { preview, target, spec, inputs, state: self.state.as_ref(), pins, resolved: Default::default() }
     }
 
-    /// Warns if a preview has taken the newest of something that a live release may have pinned.
+    /// Warns if a live release may have other pins or artifact versions than a preview has taken.
     pub fn caveat(&self, previewed: &TargetPreview) -> Option<String> {
-        let resolved = previewed.resolved.borrow();
-        let knows_live_release = self.ledger().is_some_and(|ledger| ledger.good(previewed.target).is_some());
-        if resolved.is_empty() || knows_live_release {
+        let mut guesses = Vec::from_iter(guessed_pins(previewed));
+        let finder = VersionFinder { preview: previewed.preview, ledger: self.ledger() };
+        if finder.depends_on_past_runs(previewed.target, &previewed.spec) {
+            guesses.push(GUESSED_VERSIONS.to_owned());
+        }
+        self.unless_live_is_known(previewed.target, &guesses)
+    }
+
+    /// Warns only about pins. That suits a diff between two commits, where a kept version is the same on both sides.
+    pub fn caveat_about_pins(&self, previewed: &TargetPreview) -> Option<String> {
+        self.unless_live_is_known(previewed.target, guessed_pins(previewed).as_slice())
+    }
+
+    fn unless_live_is_known(&self, target: &TargetId, guesses: &[String]) -> Option<String> {
+        if guesses.is_empty() || self.ledger().is_some_and(|ledger| ledger.good(target).is_some()) {
             return None;
         }
-        let taken: Vec<String> = resolved.iter().map(|(name, version)| format!("{name} is {version}")).collect();
         Some(format!(
-            "no live release of it is known here, so this takes the newest versions ({}), and a live release may have \
-             pinned others; give the daemon's `--state` to use those",
-            taken.join(", ")
+            "no live release of it is known here, so this takes {}; give the daemon's `--state` to use those",
+            guesses.join("; it also takes ")
         ))
     }
 
@@ -55,6 +75,16 @@ impl LivePins {
         };
         self.ledger.get_or_init(read).as_ref()
     }
+}
+
+/// Describes the ranges that a preview has resolved for want of a pin.
+fn guessed_pins(previewed: &TargetPreview) -> Option<String> {
+    let resolved = previewed.resolved.borrow();
+    if resolved.is_empty() {
+        return None;
+    }
+    let taken: Vec<String> = resolved.iter().map(|(name, version)| format!("{name} is {version}")).collect();
+    Some(format!("the newest versions ({}), and a live release may have pinned others", taken.join(", ")))
 }
 
 /// A target that the commit leaves as it is keeps its live pins. One that it changes resolves its ranges anew, unless
@@ -83,7 +113,7 @@ fn expected_pins(ledger: &Ledger, preview: &Preview, target: &TargetId) -> Pinne
 }
 
 /// Tells whether some pipeline asks for just what is live.
-fn is_unchanged(live: &Release, preview: &Preview) -> bool {
+pub(super) fn is_unchanged(live: &Release, preview: &Preview) -> bool {
     if preview.inputs.iter().any(|(name, value)| live.inputs.get(name) != Some(value)) {
         return false;
     }

@@ -51,7 +51,7 @@ impl ManifestChanges {
             let after = live_pins.preview(to, target, spec);
             let diff = after.diff_from(before.as_ref());
             // A new target has no live release whose pins could be missed.
-            let caveat = if before.is_some() { live_pins.caveat(&after) } else { None };
+            let caveat = if before.is_some() { live_pins.caveat_about_pins(&after) } else { None };
             let changes = Self::new(target, diff, caveat);
             if !changes.diff.is_empty() || changes.problem.is_some() || changes.caveat.is_some() {
                 found.push(changes);

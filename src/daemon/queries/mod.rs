@@ -19,6 +19,7 @@ mod graph;
 mod history;
 mod known_targets;
 mod live_pins;
+mod live_versions;
 mod manifests;
 mod orphans;
 mod outbox;

@@ -39,7 +39,7 @@ impl Previewer for KubernetesPreviewer {
     fn diff_from_live(&self, target: &TargetPreview) -> Fallible<String> {
         let compare =
             |renderer: &Renderer| differences(renderer, target.target, target.state.map(|state| &state.folder));
-        let found = target.with_renderer_of(target.spec, target.spec.main_kubernetes_step(), compare)?;
+        let found = target.with_renderer_of(&target.spec, target.spec.main_kubernetes_step(), compare)?;
         Ok(unified(&found, ["live", "rendered"]))
     }
 
@@ -52,7 +52,7 @@ impl Previewer for KubernetesPreviewer {
 }
 
 fn render(target: &TargetPreview) -> Fallible<Vec<Object>> {
-    KubernetesPreview::render(target, target.spec)
+    KubernetesPreview::render(target, &target.spec)
 }
 
 /// `sides` labels the old and the new side of the diff.

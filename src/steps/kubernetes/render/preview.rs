@@ -51,7 +51,7 @@ impl KubernetesPreview for Preview<'_> {
     }
 }
 
-/// Keeps to the target's pins, and notes what else it has resolved.
+/// Keeps to the target's pins and inputs, and notes what else it has resolved.
 impl KubernetesPreview for TargetPreview<'_> {
     fn with_renderer_of<T>(
         &self,
@@ -77,7 +77,8 @@ fn with_renderer<T>(
         lock: None,
         observer: &Unobserved,
     };
-    let facts = Some(RunFacts::of_push(preview.git_ref, &preview.revision.commit, preview.inputs));
+    let inputs = target.map_or(preview.inputs, |target| &target.inputs);
+    let facts = Some(RunFacts::of_push(preview.git_ref, &preview.revision.commit, inputs));
     let plain_deployment = KubernetesStep::new(Operation::Deploy);
     let (scope, step) = match step {
         Some((stage, step, inputs)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), inputs),
