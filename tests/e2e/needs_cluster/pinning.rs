@@ -2,8 +2,9 @@
 
 use axum::Router;
 use axum::http::{StatusCode, Uri};
+use serde_json::json;
 
-use super::{CLUSTER, Cluster};
+use super::{CLUSTER, Cluster, pipeline};
 use crate::delegates::{Site, delegate_token};
 use crate::receiver;
 use crate::support::{BELAY, Output, assert_has, wait_for};
@@ -369,4 +370,137 @@ pipeline: {on: push, service: api, stages: [{environment: staging}, {environment
     assert_has(&cluster.belay(&["plan", "--state", "missing"]).ok(), "web ^1.0 is 1.1.0");
     cluster.ends("", "succeeded");
     assert_eq!(cluster.charts(), ["1.1.0", "1.1.0"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn content_from_elsewhere_cannot_choose_a_secret() {
+    let cluster = Cluster::new();
+    let url = cluster.serve_folder("www");
+    cluster.shell_in(
+        "",
+        r#"mkdir -p www web/templates; git init -q -b main base
+           map() { printf 'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: peek}\ndata:\n  x: %s\n' "$1"; }
+           map '${{ secrets.other }}' > www/map.yaml
+           echo 'x=<+secrets.getValue("other")>' > www/peek.env
+           map '{{ "${{ secrets.other }}" }}' > web/templates/map.yaml; echo {} > web/values.yaml
+           echo '{apiVersion: v2, name: web, version: 1.0.0}' > web/Chart.yaml
+           helm package web --destination www; helm repo index www
+           map '${{ serviceVariables.HELD }}' > base/map.yaml; echo 'resources: [map.yaml]' > base/kustomization.yaml
+           cd base; git add .; git commit -qm base"#,
+    );
+    let service = "#- api.yaml\nservice: {name: api, manifests: [k8s], variables: {HELD: '${{ secrets.other }}'}}\n";
+    cluster.write(&[service, &pipeline("")].concat());
+    let kustomizations = [
+        format!("resources: ['file://{}?ref=main']", cluster.text("base")),
+        format!("resources: ['{url}/map.yaml']"),
+        format!("secretGenerator: [{{name: peek, envs: ['{url}/peek.env']}}]"),
+        format!("helmCharts: [{{repo: '{url}', name: web, version: 1.0.0}}]"),
+    ];
+    for kustomization in kustomizations {
+        cluster.write(&format!("#- k8s/kustomization.yaml\n{kustomization}\n"));
+        assert_has(&cluster.belay(&["render", "api"]).failed(), "may not read the secret `other`");
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_kustomization_with_a_remote_base_deploys_only_the_secrets_that_its_own_files_name() {
+    let cluster = Cluster::new();
+    cluster.shell_in("", "git init -q -b main base; echo 'resources: [map.yaml]' > base/kustomization.yaml");
+    let publish = |value: &str| {
+        let map = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: base}}\ndata:\n  theirs: {value}\n");
+        std::fs::write(cluster.path("base/map.yaml"), map).unwrap();
+        cluster.shell_in("base", "git add -A; git commit -qm change");
+    };
+    publish("${{ env.name }}");
+    let files = r#"#- api.yaml
+service: {name: api, manifests: [k8s], variables: {HELD: '${{ secrets.held }}'}}
+#- k8s/kustomization.yaml
+resources: ['file://BASE?ref=main']
+patches: [{path: patch.yaml}]
+secretGenerator: [{name: generated, files: [app.ini], options: {disableNameSuffixHash: true}}]
+#- k8s/app.ini
+# ${{ secrets.generated }}
+#- k8s/patch.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: base}
+data:
+  held: ${{ serviceVariables.HELD }}
+  computed: ${{ secrets.getValue(env.name + '-db') }}
+  escaped: "\x24{{ secrets.escaped }}"
+  masked: ${{ steps.make.outputs.word }}
+"#;
+    let make =
+        "{script: 'word=dummy-word; spare=dummy-spare', output: [{name: word, mask: true}, {name: spare, mask: true}]}";
+    let steps = format!("steps: [{{id: make, run: {make}}}, {{uses: k8sRollingDeployStep}}]");
+    cluster.commit(&[files.replace("BASE", &cluster.text("base")), pipeline(&steps)].concat());
+    let mut serve = cluster.command(BELAY);
+    for id in ["HELD", "GENERATED", "LIVE_DB", "ESCAPED", "OTHER"] {
+        serve.env(format!("BELAY_SECRET_{id}"), format!("dummy-{id}"));
+    }
+    let _daemon = cluster.start(serve.args(["serve", "--repo", "."]));
+    cluster.has_ended("succeeded");
+    let expected = json!({
+        "theirs": "live",
+        "held": "dummy-HELD",
+        "computed": "dummy-LIVE_DB",
+        "escaped": "dummy-ESCAPED",
+        "masked": "dummy-word",
+    });
+    assert_eq!(cluster.get("configmap/base")["data"], expected);
+    let generated = cluster.admin(r"kubectl get secret generated -o 'jsonpath={.data.app\.ini}' | base64 -d");
+    assert_has(&generated, "# dummy-GENERATED");
+
+    let refused = [
+        ("${{ secrets.getValue('oth' + 'er') }}", "the secret `other`"),
+        ("${{ steps.make.outputs.spare }}", "a masked output"),
+    ];
+    for (expression, what) in refused {
+        publish(expression);
+        cluster.belay(&["run", "ship", "--wait"]).failed();
+        assert_has(&cluster.last_log(), &format!("may not read {what}"));
+        assert_eq!(cluster.get("configmap/base")["data"], expected);
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn previews_use_the_artifact_version_that_a_deployment_would() {
+    let cluster = Cluster::new();
+    let service = |tag: &str| {
+        let artifacts = format!("{{primary: {{type: docker, spec: {{image: api, tag: '{tag}'}}}}}}");
+        format!("#- api.yaml\nservice: {{name: api, manifests: [k8s], artifacts: {artifacts}}}\n")
+    };
+    let map = "#- k8s/map.yaml
+apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: ${{ env.name }}\ndata:\n  tag: ${{ artifacts.primary.tag }}\n";
+    let pipelines = PROMOTION.replace("on: push,", "on: push, inputs: {version: {default: v1}},");
+    cluster.commit(&[&cluster.two_environments(), &service("${{ inputs.version }}"), map, &pipelines].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    cluster.belay(&["run", "ship", "--input", "version=v2", "--wait"]).ok();
+    let render = |environment: &str| cluster.belay(&["render", "api", environment]).ok();
+    assert_has(&render("production"), "tag: v2");
+    cluster.belay(&PROMOTE).ok();
+    cluster.belay(&["diff", "--exit-code"]).ok();
+    assert_has(&cluster.belay(&["render", "api", "staging", "--input", "version=v9"]).ok(), "tag: v9");
+
+    let without_state = cluster.belay(&["diff", "--state", "missing"]).ok();
+    assert_eq!(without_state.matches("+  tag: v1").count(), 2, "{without_state}");
+    assert_eq!(without_state.matches("this takes the artifact versions in Git").count(), 2, "{without_state}");
+
+    // Production stays as it is until it is promoted, and a change reaches it with staging's version.
+    cluster.belay(&["run", "ship", "--input", "version=v3", "--wait"]).ok();
+    cluster.belay(&["diff", "--exit-code"]).ok();
+    cluster.write(&format!("{map}  more: data\n"));
+    assert_has(&render("staging"), "tag: v3");
+    assert_has(&render("production"), "tag: v3");
+    cluster.ends("", "succeeded");
+    cluster.belay(&PROMOTE).ok();
+    assert_eq!(cluster.get("configmap/production")["data"]["tag"], "v3");
+
+    cluster.write(&service("v4"));
+    assert_has(&render("staging"), "tag: v4");
+    assert_has(&render("production"), "tag: v4");
 }
