@@ -56,7 +56,7 @@ pub use steps::stalls::Stall;
 pub use steps::step_run::{Awaits, Shape, StepRun, StepStatus};
 pub use steps::verification::Verified;
 
-/// The output under which a restore step says what it could not put back, as a sentence.
+/// The output under which a restore step says what it could not put back, or pruning what it has put off.
 pub const LEFT_AS_IS: &str = "left-as-is";
 
 /// The output with which the step that tidies up after a first deployment says that it has put back what was taken over.

@@ -133,6 +133,10 @@ fn end_step(
     {
         undo.left.extend(left_as_is.cloned());
     }
+    let has_passed = context.job.pending_outcome.as_ref().is_some_and(|pending| pending.outcome.passed());
+    if context.job.role(at) == Role::Tidy && has_passed && left_as_is.is_some() {
+        context.job.note = left_as_is.cloned();
+    }
     let mut remark = None;
     if context.job.role(at) == Role::Tidy && outputs.contains_key(PUT_BACK) {
         remark = left_as_is.cloned();

@@ -1,9 +1,9 @@
 //! What belay must leave alone, or give back, when steps, targets and people share a cluster.
 
 use super::helm::{chart, charted};
-use super::{Cluster, MANIFESTS, config_map, pipeline, service, with_only};
+use super::{Cluster, MANIFESTS, config_map, pipeline, programs_folder, service, with_only};
 use crate::delegates::{Site, delegate_token};
-use crate::support::{Daemon, assert_has};
+use crate::support::{BELAY, Daemon, assert_has};
 
 const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, annotations: {harness.io/direct-apply: 'true'}},
  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n";
@@ -241,13 +241,15 @@ fn an_object_that_may_have_moved_to_a_broken_target_is_not_pruned_at_once() {
     cluster.has_ended("succeeded");
     cluster.shell("mkdir web; git mv k8s/moving.yaml web");
     let web = WEB.replace("on: push, ", "").replace("limited", "live");
-    cluster.ends(&[&web, "#- web/broken.yaml\n{kind: ConfigMap\n"].concat(), "succeeded");
+    let note = cluster.ends(&[&web, "#- web/broken.yaml\n{kind: ConfigMap\n"].concat(), "succeeded");
+    assert_has(&note, "ConfigMap/moving kept, as it may have moved to web");
     assert_has(&cluster.last_log(), "ConfigMap/moving kept, as it may have moved to web");
     assert_eq!(cluster.objects(), ["configmap/a", "configmap/moving"]);
 
     // A target that stays broken does not hold up pruning for ever.
     cluster.shell("git rm -q web/moving.yaml");
-    cluster.ends(&config_map("b"), "succeeded");
+    assert_eq!(cluster.ends(&config_map("b"), "succeeded"), "");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/b"]);
     cluster.ends(&config_map("c"), "succeeded");
     assert_eq!(cluster.objects(), ["configmap/a", "configmap/b", "configmap/c"]);
 }
@@ -315,4 +317,58 @@ fn a_helm_release_of_an_unknown_target_is_taken_over_only_once_it_is_given_up() 
     cluster.admin(hint);
     cluster.ends(&web_config_map("another"), "succeeded");
     assert_eq!(cluster.get("configmap/shared")["data"]["by"], "web");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_neighbour_with_a_private_chart_holds_up_pruning_only_until_its_new_chart_is_deployed() {
+    let cluster = Cluster::new();
+    cluster.write("#- web/Chart.yaml\n{apiVersion: v2, name: web, version: 1.0.0}\n");
+    cluster.write(&web_config_map("web").replace("web/", "web/templates/"));
+    cluster.admin(
+        "for version in 1.0.0 2.0.0 3.0.0; do helm package web -d ../www --version $version; done; rm -r web
+         helm repo index ../www; echo /:reader:dummy-password > ../httpd.conf",
+    );
+    let busybox =
+        cluster.shell(&format!("find '{}/../../deb' -type f -name busybox -perm -u+x | head -n 1", programs_folder()));
+    let address = format!("127.0.0.1:{}", crate::http::free_port());
+    let mut httpd = cluster.command(&busybox);
+    httpd.args(["httpd", "-f", "-p", &address, "-h", &cluster.text("www"), "-c", &cluster.text("httpd.conf")]);
+    let _server = cluster.spawn(&mut httpd);
+    let web = |version: &str, tag: &str| {
+        let login = "user: reader, password: '${{ secrets.charts }}'";
+        format!(
+            "#- web.yaml
+service:
+  name: web
+  artifacts: {{primary: {{type: docker, spec: {{image: demo, tag: {tag}}}}}}}
+  manifests: [{{chart: web, url: 'http://{address}', version: {version}, {login}}}]
+"
+        )
+    };
+    let web_pipeline = "#- web-ship.yaml\npipeline: {name: web-ship, stages: [{service: web, environment: live}]}\n";
+    let manifests = ["a", "b", "c", "d"].map(config_map).concat();
+    cluster.commit(&[&manifests, &service("1", "one"), &pipeline(""), &web("1.0.0", "1"), web_pipeline].concat());
+    let mut serve = cluster.command(BELAY);
+    let _daemon = cluster.start(serve.env("BELAY_SECRET_CHARTS", "dummy-password").args(["serve", "--repo", "."]));
+    cluster.has_ended("succeeded");
+
+    cluster.shell("git rm -q k8s/d.yaml");
+    assert_eq!(cluster.ends(&web("1.0.0", "2"), "succeeded"), "", "a new tag takes no object");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/b", "configmap/c"]);
+
+    cluster.commit(&web("2.0.0", "2"));
+    cluster.settle();
+    cluster.belay(&["run", "web-ship", "--wait"]).ok();
+    cluster.shell("git rm -q k8s/c.yaml");
+    assert_eq!(cluster.ends(&service("1", "two"), "succeeded"), "", "the new chart has been deployed");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/b", "configmap/web"]);
+
+    cluster.shell("git rm -q k8s/b.yaml");
+    assert_has(&cluster.ends(&web("3.0.0", "2"), "succeeded"), "ConfigMap/b kept, as it may have moved to web");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/b", "configmap/web"]);
+
+    // A further change of the chart does not renew the doubt.
+    assert_eq!(cluster.ends(&[web("1.0.0", "2"), config_map("e")].concat(), "succeeded"), "");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/e", "configmap/web"]);
 }

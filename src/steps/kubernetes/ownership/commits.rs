@@ -1,7 +1,6 @@
 //! Finds what other targets render at a commit, which tells whether an object has moved between targets.
 
-use std::collections::{HashMap, HashSet};
-use std::fmt;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::names::is_named_after;
@@ -9,13 +8,12 @@ use crate::base::snapshot::{Commit, ObjectId};
 use crate::base::sync::lock;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::{Key, Object};
-use crate::model::plan::{Fingerprint, Revision};
+use crate::model::plan::Revision;
 use crate::runner::Preview;
 use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::KubernetesSpec;
 use crate::steps::kubernetes::render::KubernetesPreview;
-use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::system::progress::Fallible;
 
 /// The commits that steps are looking at. Steps that are at one snapshot share it, and it is dropped with the last.
@@ -75,60 +73,4 @@ impl CommitManifests {
         }
         Some(keys)
     }
-}
-
-/// Another target that is about to take an object.
-pub enum Move {
-    To(TargetId),
-    /// The target has changed, and cannot be rendered.
-    PerhapsTo(TargetId),
-}
-
-impl fmt::Display for Move {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::To(target) => write!(f, "it has moved to {target}"),
-            Self::PerhapsTo(target) => write!(f, "it may have moved to {target}, which cannot be rendered"),
-        }
-    }
-}
-
-/// Finds another target of the environment that has come to render an object since this one was last deployed.
-pub fn find_move(step: &StepContext, inventory: &Inventory, key: &Key) -> Fallible<Option<Move>> {
-    let now = step.claims().commit(step.host(), step.snapshot())?;
-    let mut unchanged = HashSet::new();
-    if let Some(snapshot) = inventory.settled_snapshot() {
-        unchanged = versions(&step.claims().commit(step.host(), snapshot)?.revision).collect();
-    }
-    let mut possible = None;
-    for version in versions(&now.revision).filter(|version| !unchanged.contains(version)) {
-        let target = version.target;
-        if target == *step.target() || target.environment != step.target().environment {
-            continue;
-        }
-        match now.renders(step, &target, key) {
-            Some(true) => return Ok(Some(Move::To(target))),
-            Some(false) => {}
-            None => possible = Some(Move::PerhapsTo(target)),
-        }
-    }
-    Ok(possible)
-}
-
-/// What one pipeline would deploy to a target.
-#[derive(PartialEq, Eq, Hash)]
-struct Version {
-    target: TargetId,
-    /// `None` if the job is broken.
-    subject: Option<Fingerprint>,
-}
-
-fn versions(revision: &Revision) -> impl Iterator<Item = Version> {
-    revision.healthy_plans().flat_map(|plan| &plan.jobs).filter_map(|job| {
-        let subject = match &job.content {
-            Ok(content) => Some(content.spec.subject?),
-            Err(_) => None,
-        };
-        Some(Version { target: job.target.clone()?, subject })
-    })
 }

@@ -2,6 +2,7 @@
 
 pub mod claims;
 pub mod commits;
+pub mod moves;
 pub mod names;
 
 use serde_json::Value;

@@ -15,7 +15,8 @@ use self::delete::Deleter;
 use self::other_steps::{SameSource, find_unwanted};
 use super::context::StepContext;
 use super::helm::history;
-use super::ownership::{Ownership, commits};
+use super::ownership::Ownership;
+use super::ownership::moves::{self, Move};
 use super::rollback::first_deployment;
 use super::state::StepState;
 use super::strategies::colours;
@@ -39,7 +40,7 @@ pub fn tidy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     take_over_inherited(step, state.journal, &mut state.inventory, &state.record)?;
     let mut pruned = Ok(());
     if plan::is_due(&state.record, step.release()) {
-        let doomed = find_prunable(step, &state.inventory, &state.record)?;
+        let doomed = find_prunable(step, state)?;
         pruned = prune(step, state, &doomed);
         if doomed.is_empty() {
             step.say("there is nothing to prune");
@@ -62,18 +63,25 @@ fn tidy_after_failure(step: &StepContext, state: &mut StepState) -> Fallible<()>
 }
 
 /// Lists what the release no longer wants, but for objects that have moved to a target which has yet to take them.
-fn find_prunable(step: &StepContext, inventory: &Inventory, record: &Record) -> Fallible<Vec<Address>> {
+fn find_prunable(step: &StepContext, state: &mut StepState) -> Fallible<Vec<Address>> {
+    let StepState { inventory, record, outputs, .. } = state;
     let is_unrecorded = |item: &Item| plan::is_unrecorded(record, item);
     let unwanted = find_unwanted(step, inventory, record.own_work(), SameSource::IsReplaced, is_unrecorded)?;
     let ownership = Ownership::of(step, inventory);
     let mut doomed = Vec::new();
     for item in inventory.items().iter().filter(|item| unwanted.contains(item.key())) {
         if matches!(item.part, Part::Main | Part::Extra)
-            && let Some(reason) = commits::find_move(step, inventory, item.key())?
+            && let Some(reason) = moves::find(step, inventory, item.key())?
             && let Some(live) = step.api().get(&item.address)?
             && ownership.is_free(&live)?
         {
-            step.say(&format!("{} kept, as {reason}", item.key()));
+            let note = format!("{} kept, as {reason}", item.key());
+            match reason {
+                Move::To(_) => step.say(&note),
+                Move::PerhapsTo(_) => {
+                    outputs.report_left_as_is(step, &format!("{note}; the next deployment prunes it"))
+                }
+            }
         } else {
             doomed.push(item.address.clone());
         }

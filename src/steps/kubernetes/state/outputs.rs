@@ -35,7 +35,7 @@ impl Outputs {
         self.publish(name, names.join(","));
     }
 
-    /// Says what a rollback has not put back, in the log and in the job's note.
+    /// Says what a rollback has not put back, or pruning has put off, in the log and in the job's note.
     pub fn report_left_as_is(&mut self, step: &StepContext, note: &str) {
         step.say(note);
         let notes = self.0.entry(LEFT_AS_IS.to_owned()).or_default();
