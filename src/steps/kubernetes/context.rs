@@ -57,6 +57,7 @@ pub struct StepContext<'a> {
     target: &'a TargetId,
     release: ReleaseId,
     is_dry_run: bool,
+    is_in_other_cluster: bool,
     began: Time,
 }
 
@@ -73,7 +74,19 @@ impl<'a> StepContext<'a> {
         let Connection { api, namespace } = connection;
         let release = launch.release.unwrap_or_default().id;
         let is_dry_run = inputs.flag("only_dry_run")?;
-        Ok(Self { launch, host, inputs, api, namespace, claims, target, release, is_dry_run, began })
+        Ok(Self {
+            launch,
+            host,
+            inputs,
+            api,
+            namespace,
+            claims,
+            target,
+            release,
+            is_dry_run,
+            is_in_other_cluster: false,
+            began,
+        })
     }
 
     /// Returns the same step, writing in the name of another release, as a rollback does.
@@ -83,7 +96,7 @@ impl<'a> StepContext<'a> {
 
     /// Returns the same step, talking to another cluster.
     pub fn through(self, api: &'a Api<'a>) -> Self {
-        Self { api, ..self }
+        Self { api, is_in_other_cluster: true, ..self }
     }
 
     pub fn into_dry_run(self) -> Self {
@@ -132,6 +145,10 @@ impl<'a> StepContext<'a> {
 
     pub fn is_dry_run(&self) -> bool {
         self.is_dry_run
+    }
+
+    pub fn is_in_other_cluster(&self) -> bool {
+        self.is_in_other_cluster
     }
 
     pub fn operation(&self) -> Operation {

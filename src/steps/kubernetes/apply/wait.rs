@@ -9,7 +9,8 @@ use crate::system::progress::{Fallible, Fault, Observer};
 
 /// Waits, unless the step skips its steady state check.
 pub fn await_health(step: &StepContext, addresses: &[Address]) -> Fallible<()> {
-    if step.inputs().flag("skip_steady_state_check")? {
+    // A rollback must keep its time for its own cluster, which it has yet to restore.
+    if step.is_in_other_cluster() || step.inputs().flag("skip_steady_state_check")? {
         return Ok(());
     }
     await_ready(step, addresses)

@@ -36,6 +36,7 @@ impl<'a> Writer<'a> {
         self.journal.begin_changes()?;
         if self.step.is_deploying() {
             self.note_takeovers(changes)?;
+            self.inventory.note_unsettled(self.step.release());
         }
         for change in changes {
             self.inventory.enlist(change.entry(), change.lasting(), self.step.release());

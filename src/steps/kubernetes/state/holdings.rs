@@ -47,10 +47,12 @@ impl Holdings {
     }
 
     fn of(inventory: &Inventory, folder: &StateFolder) -> Self {
+        let mut releases = inventory.unsettled_releases().clone();
+        releases.extend(inventory.items().iter().map(|item| item.first).chain(inventory.settled_release()));
         Self {
             inventory: Inventory::path(folder, inventory.owner()),
             related: inventory.former_names().map(|owner| Inventory::path(folder, owner)).collect(),
-            releases: inventory.items().iter().map(|item| item.first).chain(inventory.settled_release()).collect(),
+            releases,
             snapshot: inventory.settled_snapshot(),
         }
     }

@@ -209,3 +209,38 @@ fn a_failed_move_rolls_back_the_helm_release_that_it_took_over_in_the_new_cluste
     assert_has(&cluster.admin("helm get manifest api"), "version: one");
     assert_eq!(cluster.get("configmap/api")["data"], json!({"version": "one"}));
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_failed_fix_of_a_move_undoes_the_release_that_gave_way_to_it_too() {
+    let cluster = Cluster::new();
+    let second = SecondCluster::start(&cluster);
+    let first = cluster.environment("", &format!("context: {}", cluster.admin("kubectl config current-context")));
+    cluster.commit(&[SERVICE, &first, &pipeline(""), &file(&versioned("api", "one"))].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+
+    // The second cluster has no node, so this Deployment is never healthy, not even once it has been put back.
+    let unready = deployment("", "").replace("replicas: 0", "replicas: 1");
+    std::fs::write(cluster.path("found.yaml"), unready.replace("demo:1", "demo:2")).unwrap();
+    second.admin(
+        "kubectl create namespace $NAMESPACE; kubectl create -f ../found.yaml
+         for name in api theirs; do kubectl create configmap $name --from-literal version=found; done",
+    );
+    let in_new = || ["configmap/api", "configmap/theirs"].map(|name| identity_and_content(&second.get(name)));
+    let found = in_new();
+
+    let manifests = ["api", "added", "dropped"].map(|name| versioned(name, "two")).concat();
+    let patient = pipeline("steps: [{uses: k8sRollingDeployStep, with: {fail_fast: false}}]");
+    cluster.commit(&[cluster.environment("", "context: second"), file(&(manifests + &unready)), patient].concat());
+    cluster.wait_for_log("waiting for Deployment/api");
+
+    let fix = ["api", "added", "theirs"].map(|name| versioned(name, "three")).concat();
+    let note = cluster.ends(&[file(&fix), failing()].concat(), "rolled-back");
+    assert_eq!(cluster.json(&["show", "2"])["status"], "superseded");
+    assert!(!note.contains("left running"), "{note}");
+    assert_eq!(in_new(), found);
+    assert_eq!(second.get("deployment/api")["spec"]["template"]["spec"]["containers"][0]["image"], "demo:2");
+    assert_eq!(second.admin("kubectl get configmap added dropped --ignore-not-found"), "");
+    assert_eq!(cluster.get("configmap/api")["data"], json!({"version": "one"}));
+}

@@ -15,9 +15,9 @@ use super::record::{Entry, Record};
 use crate::base::snapshot::{ObjectId, RefName};
 use crate::engine::{Launch, Release, ReleaseId, Role};
 use crate::model::catalog::TargetId;
+use crate::model::manifest::Key;
 use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::Provider;
-use crate::model::manifest::{Key, Object};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::ownership::annotated_owner;
 use crate::steps::kubernetes::render::{Applier, HelmRelease};
@@ -35,6 +35,9 @@ pub struct Inventory {
     items: Vec<Item>,
     /// The last good release that has a record, and its snapshot.
     settled: Option<(ReleaseId, ObjectId)>,
+    /// The releases that have applied objects through `context` since the target last settled.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    unsettled: BTreeSet<ReleaseId>,
     detours: Vec<Detour>,
     /// Services that select one ReplicaSet's pods for the time being.
     pinned: Vec<Address>,
@@ -242,7 +245,11 @@ impl Inventory {
         if self.is_copy {
             return Ok(());
         }
-        self.context = Some(step.api().access.context.clone());
+        let context = &step.api().access.context;
+        if self.context.as_ref() != Some(context) {
+            self.unsettled.retain(|release| *release == step.release());
+        }
+        self.context = Some(context.clone());
         self.git_ref = Some(step.launch().context.origin.git_ref.clone());
         self.write(step.host().folder)
     }
@@ -319,19 +326,24 @@ impl Inventory {
         self.items.iter().map(|item| item.last).max()
     }
 
-    /// Returns a copy that has only what `release` applied, as if that had been the target's first deployment. An
-    /// object that it has neither made nor `taken_over` counts as older than any release, so nothing undoes it.
-    pub fn as_first_deployment(&self, release: ReleaseId, taken_over: &[Object]) -> Self {
+    /// Returns a copy that has only what `releases` applied, as if they had been the target's first deployment. An
+    /// object that they have neither made nor taken over counts as older than any release, so nothing undoes it.
+    pub fn as_first_deployment(
+        &self,
+        releases: &BTreeSet<ReleaseId>,
+        taken_over_by: &BTreeMap<Key, ReleaseId>,
+    ) -> Self {
         let mut copy = Self { is_copy: true, settled: None, ..self.clone() };
-        copy.items.retain(|item| item.last == release);
+        copy.items.retain(|item| releases.contains(&item.last));
         for item in &mut copy.items {
-            let is_made = item.first == release && !item.was_adopted;
-            item.was_adopted = taken_over.iter().any(|found| found.key() == *item.key());
-            item.first = if is_made || item.was_adopted { release } else { NO_RELEASE };
+            let is_made = releases.contains(&item.first) && !item.was_adopted;
+            let taker = taken_over_by.get(item.key()).copied();
+            item.was_adopted = taker.is_some();
+            item.first = taker.unwrap_or(if is_made { item.first } else { NO_RELEASE });
             item.last = item.first;
         }
         for chart in &mut copy.charts {
-            chart.revisions.retain(|holds, _| *holds == release);
+            chart.revisions.retain(|holds, _| releases.contains(holds));
         }
         copy
     }
@@ -399,6 +411,15 @@ impl Inventory {
 
     pub fn settle(&mut self, release: ReleaseId, snapshot: ObjectId) {
         self.settled = Some((release, snapshot));
+        self.unsettled.clear();
+    }
+
+    pub fn unsettled_releases(&self) -> &BTreeSet<ReleaseId> {
+        &self.unsettled
+    }
+
+    pub fn note_unsettled(&mut self, release: ReleaseId) {
+        self.unsettled.insert(release);
     }
 
     pub fn forget_settled(&mut self) {
