@@ -23,6 +23,7 @@ mod pods;
 mod pruning;
 mod recovering;
 mod released;
+mod remote_bases;
 mod removal;
 mod renames;
 mod rendering;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::chart_metadata::{self, ChartVersion};
 use super::helm::is_repository_outage;
 use super::kept_files::{KeptFiles, digest_of};
+use super::kustomize::is_outage;
 use super::remote_base::RemoteBase;
 use super::remote_file::RemoteFile;
 use crate::system::progress::{Fallible, Fault};
@@ -20,6 +21,11 @@ use crate::system::tools::{Ended, Tools};
 
 /// Git has these set in a hook, where they would turn it to the user's own repository.
 const GIT_LOCATION_VARIABLES: [&str; 3] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
+
+/// Git takes this depth for the whole history.
+const WHOLE_HISTORY: &str = "--depth=2147483647";
+
+const PIN_AGAIN: &str = "to pin what is there now, deploy to the service's first environment again";
 
 /// What each range of a chart, branch of a base or URL of a file stands for, such as `1.4.2` for `web ^1.2`.
 pub type PinnedVersions = RefCell<BTreeMap<String, String>>;
@@ -112,8 +118,13 @@ impl<'a> Fetcher<'a> {
         fs::create_dir(folder)?;
         self.git_in(folder, &["init"])?;
         self.git_in(folder, &["remote", "add", "--", "origin", &base.repository])?;
-        self.git_in(folder, &["fetch", "--depth=1", "--", "origin", revision])?;
-        self.git_in(folder, &["checkout", "FETCH_HEAD"])?;
+        if let Some(commit) = &pin {
+            self.fetch_pinned_commit(base, commit, folder)?;
+            self.git_in(folder, &["checkout", "--detach", commit])?;
+        } else {
+            self.git_in(folder, &["fetch", "--depth=1", "--", "origin", revision])?;
+            self.git_in(folder, &["checkout", "FETCH_HEAD"])?;
+        }
         if base.has_submodules() && folder.join(".gitmodules").exists() {
             self.git_in(folder, &["submodule", "update", "--init", "--recursive"])?;
         }
@@ -123,6 +134,34 @@ impl<'a> Fetcher<'a> {
             self.pinned.borrow_mut().insert(name, commit.clone());
         }
         Ok(commit)
+    }
+
+    /// Asks the server of a checkout for a commit by its id, and tells whether it has given it.
+    ///
+    /// With version 0 of Git's protocol, a server gives only what a branch or a tag points at directly.
+    pub fn fetch_by_id(&self, commit: &str, checkout: &Path) -> Fallible<bool> {
+        match self.git_in(checkout, &["fetch", "--depth=1", "--", "origin", commit]) {
+            Ok(_) => Ok(true),
+            Err(Fault::Other(complaint)) if !is_outage(&complaint) => Ok(false),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// If the server refuses the commit by its id, looks for it at the written revision, and then in that one's history.
+    fn fetch_pinned_commit(&self, base: &RemoteBase, commit: &str, checkout: &Path) -> Fallible<()> {
+        if self.fetch_by_id(commit, checkout)? {
+            return Ok(());
+        }
+        let written = base.revision.as_deref().unwrap_or("HEAD");
+        for depth in ["--depth=1", WHOLE_HISTORY] {
+            self.git_in(checkout, &["fetch", depth, "--", "origin", written])?;
+            let history = self.git_in(checkout, &["rev-list", "FETCH_HEAD", "--"])?;
+            if history.lines().any(|fetched| fetched == commit) {
+                return Ok(());
+            }
+        }
+        let problem = format!("the base {} is pinned to {commit}, which its server no longer gives", base.name());
+        Err(Fault::mistake(problem, PIN_AGAIN))
     }
 
     pub fn has_pinned_base(&self, base: &RemoteBase) -> bool {
@@ -143,8 +182,7 @@ impl<'a> Fetcher<'a> {
         let content = file.download(self.tools.observer)?;
         if digest_of(&content) != digest {
             let problem = format!("{name} has changed since it was pinned, and no copy of it can be read here");
-            let hint = "to pin what is there now, deploy to the service's first environment again";
-            return Err(Fault::mistake(problem, hint));
+            return Err(Fault::mistake(problem, PIN_AGAIN));
         }
         Ok(content)
     }

@@ -4,6 +4,7 @@
 
 use serde_json::Value;
 
+use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::yaml::{self, Node};
 
 /// Each item is a file of objects, a folder or a remote base.
@@ -60,6 +61,9 @@ pub(super) fn values_at<'a>(value: &'a mut Value, field: &str) -> Vec<&'a mut Va
     for (key, inner) in value.as_object_mut().into_iter().flatten() {
         if key.to_uppercase() == wanted.to_uppercase() {
             found.extend(values_at(inner, rest));
+        } else if key == "<<" {
+            // Kustomize writes a plugin's settings out and reads them again, which makes a merge of a quoted `<<`.
+            found.extend(values_at(inner, field));
         }
     }
     found
@@ -76,29 +80,47 @@ pub(super) fn texts_at<'a>(value: &'a mut Value, field: &str) -> Vec<&'a mut Str
     texts
 }
 
-/// Reads a file's documents. Returns `None` if it is not valid YAML.
-pub(super) fn read(content: &[u8]) -> Option<Vec<Value>> {
+/// Tells whether a kustomization has Kustomize write into each object where it comes from.
+pub(super) fn asks_for_origins(kustomization: &mut Value) -> bool {
+    let options = texts_at(kustomization, "buildMetadata");
+    options.iter().any(|option| matches!(option.as_str(), "originAnnotations" | "transformerAnnotations"))
+}
+
+/// Reads a file's documents. Of a key that is set twice the last counts, as it does in Kustomize.
+pub(super) fn read(content: &[u8]) -> Result<Vec<Value>, Box<Diagnostic>> {
     let text = yaml::decode(content).text;
     let mut documents = Vec::new();
     for document in yaml::parse_large(&"kustomization.yaml".into(), &text) {
-        if !document.problems.is_empty() {
-            return None;
+        if let Some(problem) = document.problems.into_iter().find(|problem| problem.code != Code::Duplicate) {
+            return Err(problem.into());
         }
         documents.extend(document.root.as_ref().map(to_json));
     }
     documents.retain(|document| !document.is_null());
-    Some(documents)
+    Ok(documents)
 }
 
+/// Writes documents as JSON, which every YAML parser reads alike.
 pub(super) fn write(documents: &[Value]) -> String {
-    let texts: Vec<String> = documents.iter().map(|document| format!("---\n{document:#}\n")).collect();
-    texts.concat()
+    let mut text = String::new();
+    for document in documents {
+        for character in format!("---\n{document:#}\n").chars() {
+            // JSON allows these as they are, but Kustomize refuses them or takes them for line breaks.
+            if matches!(character, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}') {
+                text += &format!("\\u{:04x}", u32::from(character));
+            } else {
+                text.push(character);
+            }
+        }
+    }
+    text
 }
 
-/// Tells a file of objects from, say, the web page of a repository.
-pub(super) fn has_only_objects(content: &[u8]) -> bool {
+/// Returns `None` for anything but objects, such as a path or the web page of a repository.
+pub(super) fn read_objects(content: &[u8]) -> Option<Vec<Value>> {
+    let documents = read(content).ok()?;
     let is_object = |document: &Value| document["kind"].is_string() || document.is_array();
-    read(content).is_some_and(|documents| documents.iter().all(is_object))
+    documents.iter().all(is_object).then_some(documents)
 }
 
 fn to_json(node: &Node) -> Value {

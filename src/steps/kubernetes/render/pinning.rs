@@ -1,7 +1,7 @@
 //! Pins what a kustomization takes from elsewhere: a chart's range, a remote base and a file at a URL.
 //!
 //! [`Pinner`] follows the kustomization's references as Kustomize will, through nested and remote bases, and rewrites
-//! the copies on disk. A range becomes a version, a branch becomes a commit, and a URL becomes a file in the folder.
+//! the copies on disk. A range becomes a version, a branch becomes a checkout of one commit, and a URL becomes a file in the folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -41,6 +41,8 @@ pub(super) struct Pinner<'a> {
     checkouts: usize,
     rewritten_files: usize,
     may_fetch: bool,
+    /// Whether Kustomize writes into the objects where they come from.
+    has_origins: bool,
 }
 
 /// Where a kustomization is, and what its objects are for.
@@ -69,6 +71,7 @@ impl<'a> Pinner<'a> {
             checkouts: 0,
             rewritten_files: 0,
             may_fetch: false,
+            has_origins: false,
         }
     }
 
@@ -105,6 +108,9 @@ impl<'a> Pinner<'a> {
     }
 
     /// Has `edit` change each document of a file, and writes the file again if any has changed.
+    ///
+    /// A confined file is always written again. Parsers differ in corners of YAML, and Kustomize must find nothing in
+    /// the file that has not been checked.
     fn rewrite(
         &mut self,
         file: &Path,
@@ -112,19 +118,15 @@ impl<'a> Pinner<'a> {
         mut edit: impl FnMut(&mut Self, &mut Value) -> Fallible<()>,
     ) -> Fallible<()> {
         let Some(real_file) = self.resolve(file, place)? else { return Ok(()) };
-        let Some(written) = fields::read(&fs::read(real_file)?) else {
-            // Kustomize words the complaint better. But if it can read the file after all, nothing has been checked.
-            if place.depth == 0 && self.connector_of(file).is_none() {
-                self.may_fetch = true;
-                return Ok(());
-            }
-            return Err(format!("{} is not valid YAML", file.display()).into());
-        };
+        let written = fields::read(&fs::read(real_file)?).map_err(|problem| {
+            let name = self.describe(file, place);
+            format!("cannot read {name} to pin what it names: line {}: {}", problem.at.line, problem.message)
+        })?;
         let mut pinned = written.clone();
         for document in &mut pinned {
             edit(self, document)?;
         }
-        if pinned != written {
+        if pinned != written || self.connector_of(file).is_some() {
             replace_file(file, fields::write(&pinned).as_bytes())?;
             self.rewritten_files += 1;
         }
@@ -132,6 +134,7 @@ impl<'a> Pinner<'a> {
     }
 
     fn pin_kustomization(&mut self, kustomization: &mut Value, file: &Path, place: &Place) -> Fallible<()> {
+        self.has_origins |= fields::asks_for_origins(kustomization);
         self.pin_fields(kustomization, &fields::OF_KUSTOMIZATION, file, &place.folder)?;
         for list in fields::RESOURCES {
             for entry in texts_at(kustomization, list) {
@@ -141,11 +144,9 @@ impl<'a> Pinner<'a> {
         let for_plugins = Place { plugins_of: Some(place.folder.clone()), ..place.clone() };
         for list in fields::PLUGINS {
             for entry in texts_at(kustomization, list) {
-                match fields::read(entry.as_bytes()) {
-                    Some(settings) if settings.iter().any(|document| !document.is_string()) => {
-                        self.pin_inline_plugins(entry, &settings, file, &place.folder)?;
-                    }
-                    _ => self.pin_entry(entry, file, &for_plugins)?,
+                match fields::read_objects(entry.as_bytes()) {
+                    Some(settings) => self.pin_inline_plugins(entry, &settings, file, &for_plugins)?,
+                    None => self.pin_entry(entry, file, &for_plugins)?,
                 }
             }
         }
@@ -157,14 +158,18 @@ impl<'a> Pinner<'a> {
         entry: &mut String,
         written: &[Value],
         file: &Path,
-        folder: &Path,
+        place: &Place,
     ) -> Fallible<()> {
         let mut pinned = written.to_vec();
         for settings in &mut pinned {
-            self.pin_plugin(settings, file, folder)?;
+            self.pin_plugin(settings, file, &place.folder)?;
         }
-        if pinned != written {
+        if pinned != written || self.connector_of(file).is_some() {
             *entry = fields::write(&pinned);
+        }
+        // If Kustomize finds the settings incomplete, it takes their text for a path.
+        if !entry.is_empty() && place.folder.join(&*entry).exists() {
+            self.visit_path(entry, file, place)?;
         }
         Ok(())
     }
@@ -235,6 +240,11 @@ impl<'a> Pinner<'a> {
     fn pin_entry(&mut self, entry: &mut String, named_in: &Path, place: &Place) -> Fallible<()> {
         match (RemoteFile::parse(entry), RemoteBase::parse(entry)) {
             (Some(file), Some(base)) => *entry = self.pin_file_or_base(file, &base, named_in, place)?,
+            // Kustomize tries a file first. With `./`, it cannot go on to try the address.
+            (None, Some(_)) if place.folder.join(&*entry).is_file() => {
+                entry.insert_str(0, "./");
+                self.pin_path(entry, named_in, place)?;
+            }
             (None, Some(base)) => *entry = self.pin_base(&base, named_in, place)?,
             (Some(_), None) => {
                 if let Some(stand_in) = self.pin_file(entry, named_in, &place.folder)? {
@@ -242,8 +252,29 @@ impl<'a> Pinner<'a> {
                     *entry = stand_in;
                 }
             }
-            (None, None) => self.visit_path(entry, named_in, place)?,
+            (None, None) => self.pin_path(entry, named_in, place)?,
         }
+        Ok(())
+    }
+
+    /// Follows an entry that belay takes for a path, and sees to it that Kustomize takes it for nothing else.
+    fn pin_path(&mut self, entry: &mut String, named_in: &Path, place: &Place) -> Fallible<()> {
+        let exists = place.folder.join(&*entry).exists();
+        // Without a colon, a text can be neither a URL nor a plugin's settings.
+        if entry.contains(':') {
+            if !exists || place.plugins_of.is_some() {
+                self.refuse_if_confined(named_in, "name an address of this form")?;
+            }
+            if !exists {
+                let name = self.describe(named_in, place);
+                return Err(format!("{name} names `{entry}`, which is no file or folder, and cannot be pinned").into());
+            }
+        }
+        if exists {
+            return self.visit_path(entry, named_in, place);
+        }
+        // Kustomize will say that the path is missing.
+        entry.insert_str(0, "./");
         Ok(())
     }
 
@@ -260,7 +291,7 @@ impl<'a> Pinner<'a> {
         }
         let is_pinned_file = self.fetcher.has_pinned_file(file);
         match self.fetcher.file(file) {
-            Ok(content) if is_pinned_file || fields::has_only_objects(&content) => {
+            Ok(content) if is_pinned_file || fields::read_objects(&content).is_some() => {
                 let stand_in = self.add_download(file, content, &place.folder)?;
                 self.visit_path(&stand_in, named_in, place)?;
                 Ok(stand_in)
@@ -288,18 +319,19 @@ impl<'a> Pinner<'a> {
         let stand_in = format!(".belay-base-{}-", self.checkouts);
         self.checkouts += 1;
         let checkout = place.folder.join(&stand_in);
-        let commit = match self.fetcher.check_out(base, &checkout) {
-            Err(Fault::Other(complaint)) if is_outage(&complaint) => return Err(outage(&complaint)),
-            result => result?,
-        };
+        let commit = self.fetcher.check_out(base, &checkout).map_err(recognize_outage)?;
         self.stand_ins.insert(stand_in.clone(), base.name());
 
         let rewritten_before = self.rewritten_files;
         let inside = Place { folder: checkout.clone(), boundary: checkout, depth: place.depth + 1, ..place.clone() };
         self.visit_path(&format!("./{}", base.folder), named_in, &inside)?;
-        // Where it can, Kustomize gets the address, which it may write into the objects as their origin. A confined
-        // kustomization never does: Kustomize would first try to download it as a file.
-        if self.rewritten_files == rewritten_before && self.connector_of(named_in).is_none() {
+        // To name the address as the objects' origin, Kustomize must fetch the base itself. A confined kustomization
+        // never gets the address: Kustomize would first try to download it as a file.
+        let needs_checkout = self.rewritten_files != rewritten_before || self.connector_of(named_in).is_some();
+        if self.has_origins
+            && !needs_checkout
+            && self.fetcher.fetch_by_id(&commit, &inside.boundary).map_err(recognize_outage)?
+        {
             return Ok(base.at_commit(&commit));
         }
         Ok(format!("{stand_in}/{}", base.folder))
@@ -307,14 +339,7 @@ impl<'a> Pinner<'a> {
 
     /// Follows a path to another kustomization, or to a plugin's settings.
     fn visit_path(&mut self, path: &str, named_in: &Path, place: &Place) -> Fallible<()> {
-        let Some(found) = self.resolve(&place.folder.join(path), place)? else {
-            // Kustomize says that a path is wrong, unless it can make an address of it.
-            self.may_fetch = true;
-            if path.contains(':') {
-                self.refuse_if_confined(named_in, "name an address of this form")?;
-            }
-            return Ok(());
-        };
+        let Some(found) = self.resolve(&place.folder.join(path), place)? else { return Ok(()) };
         if found.is_dir() {
             self.may_fetch |= place.plugins_of.is_some();
             self.refuse_built_plugins(named_in, place)?;
@@ -336,6 +361,16 @@ impl<'a> Pinner<'a> {
         Err(format!("{written} is outside its repository").into())
     }
 
+    /// Names a file by its path in the repository, or in its remote base.
+    fn describe(&self, file: &Path, place: &Place) -> String {
+        let path = file.strip_prefix(&place.boundary).unwrap_or(file).display();
+        if place.depth == 0 {
+            return path.to_string();
+        }
+        let stand_in = place.boundary.file_name().unwrap_or_default().to_string_lossy();
+        format!("{path} of the remote base {}", self.restore_names(&stand_in))
+    }
+
     /// A kustomization that builds a plugin's settings could patch a URL into them, where belay does not see it.
     fn refuse_built_plugins(&self, named_in: &Path, place: &Place) -> Fallible<()> {
         if place.plugins_of.is_none() {
@@ -355,6 +390,13 @@ impl<'a> Pinner<'a> {
     fn connector_of(&self, file: &Path) -> Option<String> {
         let in_repository = file.strip_prefix(self.root).ok()?;
         self.repository.confinement_of(in_repository).connector().cloned()
+    }
+}
+
+fn recognize_outage(fault: Fault) -> Fault {
+    match fault {
+        Fault::Other(complaint) if is_outage(&complaint) => outage(&complaint),
+        other => other,
     }
 }
 

@@ -16,24 +16,25 @@ pub(super) struct RemoteBase {
 }
 
 impl RemoteBase {
-    /// Returns `None` for a path, and for the address of a single file.
+    /// Returns `None` for a path, and for the URL of a single file.
     pub fn parse(written: &str) -> Option<Self> {
         let (location, query) = written.split_once('?').unwrap_or((written, ""));
-        if [".yaml", ".yml", ".json"].iter().any(|extension| location.ends_with(extension)) {
+        let address = strip_prefix_in_any_case(location, "git::").unwrap_or(location);
+        let (host, path) = split_host(address)?;
+        let is_on_the_web = host.starts_with("http") && address.contains("://");
+        if is_on_the_web && [".yaml", ".yml", ".json"].iter().any(|extension| location.ends_with(extension)) {
             return None;
         }
-        let (host, path) = split_host(location.trim_start_matches("git::"))?;
         let on_host = repository_path(&host, path)?;
         let repository = format!("{host}{on_host}");
         let folder = path[on_host.len()..].trim_start_matches('/').to_owned();
         let mut options = Vec::new();
-        let mut revision = None;
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            match form_urlencoded::parse(parameter.as_bytes()).next() {
-                Some((name, value)) if name == "ref" || name == "version" => revision = Some(value.into_owned()),
-                _ => options.push(parameter.to_owned()),
+            if !matches!(parameter.split('=').next(), Some("ref" | "version")) {
+                options.push(parameter.to_owned());
             }
         }
+        let revision = first_value(query, "ref").or_else(|| first_value(query, "version"));
         Some(Self { location: location.to_owned(), options, repository, folder, revision })
     }
 
@@ -44,7 +45,9 @@ impl RemoteBase {
     }
 
     pub fn is_on_this_machine(&self) -> bool {
-        self.repository.starts_with("file://")
+        // Git takes an address for a path unless it has a colon before its first slash.
+        let before_slash = self.repository.split('/').next().unwrap_or_default();
+        self.repository.starts_with("file://") || !before_slash.contains(':')
     }
 
     pub fn has_submodules(&self) -> bool {
@@ -60,27 +63,57 @@ impl RemoteBase {
     }
 }
 
+/// Returns the first value that a query gives a parameter, unless that is empty.
+fn first_value(query: &str, wanted: &str) -> Option<String> {
+    let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted)?;
+    (!value.is_empty()).then(|| value.into_owned())
+}
+
 /// Splits an address after the separator that follows its host.
 fn split_host(address: &str) -> Option<(String, &str)> {
-    if let Some(path) = address.strip_prefix("file://") {
+    if let Some(path) = strip_prefix_in_any_case(address, "file://") {
         return Some(("file://".to_owned(), path));
     }
-    if let Some(path) = address.strip_prefix("github.com/").or(address.strip_prefix("github.com:")) {
-        return Some(("https://github.com/".to_owned(), path));
-    }
-    if let Some((scheme, rest)) = address.split_once("://") {
+    for scheme in ["https://", "http://", "ssh://"] {
+        let Some(rest) = strip_prefix_in_any_case(address, scheme) else { continue };
         let (host, path) = rest.split_once('/')?;
-        if !matches!(scheme, "https" | "http" | "ssh") {
-            return None;
+        // GitHub's owner may follow a colon, as in `ssh://git@github.com:team/app`.
+        let has_owner = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+        if has_owner && let Some(on_github) = split_github(rest) {
+            return Some(on_github);
         }
-        return Some((format!("{scheme}://{host}/"), path));
+        return Some((format!("{scheme}{host}/"), path));
     }
-    // What is left is the form of scp, such as `git@git.test:team/app.git`.
-    let (login, path) = address.split_once(':')?;
-    if !login.contains('@') || login.contains('/') {
-        return None;
+    if let Some(on_github) = split_github(address) {
+        return Some(on_github);
     }
-    Some((format!("{login}:"), path))
+    // What is left is the form of scp, such as `git@git.test:team/app.git`. Kustomize allows a slash for the colon.
+    split_user(address)?;
+    let (host, path) = address.split_at(address.find([':', '/'])? + 1);
+    Some((host.to_owned(), path))
+}
+
+/// Kustomize reaches GitHub by SSH if the address has a user, and otherwise by HTTPS, whatever follows the host.
+fn split_github(address: &str) -> Option<(String, &str)> {
+    let (host, rest) = match split_user(address) {
+        Some((user, rest)) => (format!("{user}@github.com:"), rest),
+        None => ("https://github.com/".to_owned(), address),
+    };
+    let path = strip_prefix_in_any_case(rest, "github.com")?.strip_prefix([':', '/'])?;
+    Some((host, path))
+}
+
+/// Splits an address at the `@` after a name that Kustomize takes for a user's.
+fn split_user(address: &str) -> Option<(&str, &str)> {
+    let (user, rest) = address.split_once('@')?;
+    let is_name = user.starts_with(|first: char| first.is_ascii_alphabetic())
+        && user.chars().all(|character| character.is_ascii_alphanumeric() || character == '-');
+    is_name.then_some((user, rest))
+}
+
+fn strip_prefix_in_any_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 /// Cuts the folder off a path such as `team/app.git/overlays/eu`.
@@ -121,6 +154,17 @@ mod tests {
             ("https://git.test/org/project/_git/app/eu", "https://git.test/org/project/_git/app HEAD"),
             ("file:///srv/app//eu?ref=main", "file:///srv/app main"),
             ("https://git.test/team/app/raw/main/all.yaml", "none"),
+            ("git@github.com/team/app?ref=main", "git@github.com:team/app main"),
+            ("ssh://git@github.com:team/app/eu", "git@github.com:team/app HEAD"),
+            ("git@git.test/team/app", "git@git.test/team/app HEAD"),
+            ("GIT::git@git.test:team/app", "git@git.test:team/app HEAD"),
+            ("GitHub.com/team/app", "https://github.com/team/app HEAD"),
+            ("FILE:///srv/app", "file:///srv/app HEAD"),
+            ("git@git.test:team/app//eu.yaml", "git@git.test:team/app HEAD"),
+            ("git@git.test:team/app?ref=a&version=b&ref=c", "git@git.test:team/app a"),
+            ("git@git.test:team/app?ref=", "git@git.test:team/app HEAD"),
+            ("app@v1/base", "none"),
+            ("../app@v1/overlays/eu", "none"),
             ("../base", "none"),
         ];
         for (written, expected) in cases {
