@@ -44,6 +44,7 @@ pub use releases::contents::{Contents, differing, is_of_pipeline};
 pub use releases::equivalents::Equivalents;
 pub use releases::late_health::LateHealth;
 pub use releases::release::{Release, ReleaseId, ReleaseStatus};
+pub use releases::restarts::is_restart;
 pub use rollback::bars::{Bar, MOST_BARS, file_at, pins_kept_back};
 pub use rollback::gates_between::GateBetween;
 pub use rollback::leftovers::left_as_is;

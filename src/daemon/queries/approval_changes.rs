@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{ChangeFinder, TargetAtCommit};
 use crate::base::expr::text_of;
 use crate::daemon::store::StoreError;
-use crate::engine::{Job, Ledger, Release, Run};
+use crate::engine::{Job, Ledger, Release, Run, is_restart};
 use crate::model::catalog::TargetId;
 use crate::model::entities::all_of;
 use crate::model::plan::{Change, InputValues, PINNED_FIELD};
@@ -35,6 +35,9 @@ pub(super) fn changes_to_approve(
     // A job that is being undone asks about the rollback, and not about its own changes.
     if job.undo.is_some() {
         return Ok(None);
+    }
+    if job.release.is_none() && is_restart(&job.work.spec, &run.origin, ledger) {
+        return Ok(Some(TargetChanges { target: target.clone(), replaces: None, changes: Vec::new() }));
     }
     let live = ledger.good(target);
     let inputs = job.expected_inputs(&run.origin, live);

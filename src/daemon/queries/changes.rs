@@ -3,7 +3,7 @@
 use super::revisions::Revisions;
 use crate::base::snapshot::{Commit, RefName};
 use crate::daemon::store::{Store, StoreError};
-use crate::engine::{Contents, Job, Ledger, Origin, Release, differing, is_of_pipeline};
+use crate::engine::{Contents, Job, Ledger, Origin, Release, differing, is_of_pipeline, is_restart};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Change, JobContent, Revision, is_name, loose_changes};
 
@@ -54,6 +54,10 @@ impl<'a> ChangeFinder<'a> {
             && let Some(replaced) = self.store.releases().get(replaced_id)?
         {
             return Ok(Some(self.between(&replaced, release)?));
+        }
+
+        if job.release.is_none() && is_restart(&job.work.spec, origin, self.ledger) {
+            return Ok(Some(Vec::new()));
         }
 
         let in_run = TargetAtCommit::in_run(target, origin);

@@ -18,6 +18,7 @@ use crate::base::time::Time;
 use crate::engine::jobs::version_pins;
 use crate::engine::ledger::locks::Locks;
 use crate::engine::ledger::slots::Slots;
+use crate::engine::releases::restarts::is_restart;
 use crate::engine::{
     Bar, Changes, Contents, Job, JobId, ManualFreeze, ManualFreezes, Marks, Origin, Pause, Release, ReleaseId, RunId,
     Successions, TargetState, Targets, Wait,
@@ -140,7 +141,7 @@ impl Ledger {
         tree: &Tree,
     ) -> Option<&Bar> {
         let state = self.targets.get(target)?;
-        if state.bars.is_empty() || !spec.deploys() {
+        if state.bars.is_empty() || !spec.deploys() || is_restart(spec, origin, self) {
             return None;
         }
         let inputs = version_pins::expected_inputs(spec, origin, state.good.as_ref());

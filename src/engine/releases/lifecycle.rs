@@ -30,7 +30,7 @@ pub fn open(context: &mut JobContext, position: usize) -> Result<(), Failure> {
     let mut release = match (&context.job.release, &context.job.work.target) {
         (Some(release), _) if release.stages_run.contains(&position) => return Ok(()),
         (Some(release), _) => Release::clone(release),
-        (None, Some(target)) if restarts::is_restart(context.view(), context.ledger, target) => {
+        (None, Some(_)) if restarts::is_restart(&context.job.work.spec, context.origin, context.ledger) => {
             context.job.note = Some(NO_RELEASE.to_owned());
             return Ok(());
         }

@@ -1,16 +1,29 @@
 //! Gathers what the jobs before a stage have published for it.
 
+use crate::engine::releases::restarts;
 use crate::engine::rollback::bars;
-use crate::engine::{Ledger, NodeKind, Run};
+use crate::engine::{Job, Ledger, NodeKind, Run};
 use crate::model::plan::{Outputs, PinnedVersions, hand_on_pinned_versions, pinned_versions_in};
 
 /// Returns the outputs that a job enters a stage with. Of several runs of one stage, the job's own service's wins.
 pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs {
     let job = &run.jobs[index];
     let reads_other_stages = job.work.spec.reads_other_stages();
-    if !reads_other_stages && job.work.spec.main_step().is_none() {
-        return Outputs::new();
+    let renders_manifests = job.work.spec.main_step().is_some();
+    let mut pinned = PinnedVersions::new();
+    if !renders_manifests {
+        pinned = pins_left_running(job, ledger);
+    } else if let Some(target) = &job.work.target
+        && !run.origin.trigger.is_by_hand()
+    {
+        pinned = bars::pins_kept_back(&ledger.targets, target);
     }
+    let mut all = Outputs::new();
+    if !reads_other_stages && !renders_manifests {
+        hand_on_pinned_versions(&mut all, &pinned);
+        return all;
+    }
+
     let mut by_service = Vec::new();
     for kind in run.nodes_before(job.work.nodes[stage]) {
         match kind {
@@ -23,15 +36,8 @@ pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs
     }
     by_service.sort_by_key(|(service, _)| *service == job.service());
 
-    let mut pinned = PinnedVersions::new();
-    if let Some(target) = &job.work.target
-        && !run.origin.trigger.is_by_hand()
-    {
-        pinned = bars::pins_kept_back(&ledger.targets, target);
-    }
-    let mut all = Outputs::new();
     for (service, outputs) in by_service {
-        if service == job.service() {
+        if renders_manifests && service == job.service() {
             pinned.extend(pinned_versions_in(outputs));
         }
         if reads_other_stages {
@@ -40,4 +46,11 @@ pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs
     }
     hand_on_pinned_versions(&mut all, &pinned);
     all
+}
+
+/// The release of a restart takes the live release's place, so it must carry on what that has pinned.
+fn pins_left_running(job: &Job, ledger: &Ledger) -> PinnedVersions {
+    let Some(live) = ledger.live_release_for(job) else { return PinnedVersions::new() };
+    let pinned = live.spec.pinned_versions(&live.outputs);
+    if pinned.is_empty() || restarts::may_install(&job.work.spec) { PinnedVersions::new() } else { pinned }
 }

@@ -1,7 +1,10 @@
 //! The steps that do one thing each.
 
+use axum::Router;
+use axum::routing::get;
+
 use super::{Cluster, EXTRA, USUAL_OBJECTS, pipeline, service};
-use crate::support::assert_has;
+use crate::support::{assert_has, list};
 
 #[test]
 #[ignore = "needs the test cluster"]
@@ -39,6 +42,31 @@ fn scaling_patching_and_deleting_are_part_of_a_release_and_roll_back() {
     let delete_all = pipeline("steps: [{uses: k8sDeleteStep, with: {select_delete_resources: release name}}]");
     cluster.ends(&delete_all, "succeeded");
     assert_eq!(cluster.objects(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_restart_keeps_the_live_version_and_what_it_has_pinned() {
+    let settings = "{apiVersion: v1, kind: ConfigMap, metadata: {name: vendor}}";
+    let vendor = crate::receiver::serve(Router::new().route("/install.yaml", get(async move || settings)));
+    let kustomization = format!("#- k8s/kustomization.yaml\nresources: [app.yaml, '{vendor}/install.yaml']\n");
+    let restart = "#- restart.yaml
+pipeline: {service: api, environment: live, stages: [{steps: [{uses: k8sRolloutStep, with: {command: restart}}]}]}";
+    let (cluster, _daemon) = Cluster::serving("");
+    cluster.ends(&[&kustomization, restart].concat(), "succeeded");
+    let releases = || list(&cluster.json(&["history", "api", "live"])).to_vec();
+    let pinned = releases()[0]["pinned"].clone();
+    assert!(pinned.is_object());
+
+    cluster.belay(&["run", "restart", "--wait"]).ok();
+    assert_eq!(releases().len(), 3);
+    assert_eq!(releases()[0]["pinned"], pinned);
+
+    cluster.shell("rm ship.yaml");
+    cluster.deploy(&service("2", "one"));
+    assert_has(&cluster.belay(&["run", "restart", "--wait"]).ok(), "it makes no release");
+    assert_eq!(cluster.json(&["status"])["targets"][0]["version"], "1");
+    cluster.serves("1 one");
 }
 
 #[test]

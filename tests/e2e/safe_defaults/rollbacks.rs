@@ -245,6 +245,33 @@ fn a_restart_does_not_make_live_what_only_git_has() {
 }
 
 #[test]
+fn a_restart_before_the_first_deployment_makes_nothing_live() {
+    let by_hand = ship("environment: production, stages: [{steps: [DEPLOY]}]");
+    let (sandbox, _daemon) = started("2", &format!("{RESTART}\n{by_hand}"));
+    belay(&sandbox, "run restart --wait").ok();
+    assert_eq!(sandbox.journal(), ["restart"]);
+    assert_eq!(view(&sandbox, "production")["version"], Value::Null);
+}
+
+#[test]
+fn a_bar_stops_no_restart_and_its_approval_lists_no_change() {
+    let hooked = RESTART.replace("service:", "on: webhook, service:").replace("[note", "[{approval: {}}, note");
+    let (sandbox, _daemon) = started("1", &format!("{hooked}\n{}", ship(PUSH_TO_PRODUCTION)));
+    sandbox.deploy(&api("2"));
+    roll_back_and_resume(&sandbox);
+    sandbox.take_journal();
+
+    let authorization = format!("Bearer {}", sandbox.read("state/token").trim());
+    crate::http::hook(&sandbox, "pipelines/restart", &[("authorization", &authorization)], "{}");
+    let run = sandbox.rest()["active_runs"][0].to_string();
+    let shown = belay(&sandbox, &format!("show {run}")).stdout + &belay(&sandbox, "approvals").ok();
+    assert!(!shown.contains("1 -> 2"), "{shown}");
+    belay(&sandbox, &format!("approve {run} --wait")).ok();
+    assert_eq!(sandbox.journal(), ["restart"]);
+    assert_eq!(view(&sandbox, "production")["version"], "1");
+}
+
+#[test]
 fn a_restart_does_not_make_live_a_variable_that_has_failed() {
     let (sandbox, _daemon) = restarted("");
     sandbox.deploy(&ship("on: push, environment: production, stages: [{steps: [DEPLOY, 'test -z \"$POOL\"']}]"));

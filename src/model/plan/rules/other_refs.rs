@@ -65,13 +65,10 @@ impl OtherRefs {
         first_branch.catalog.infrastructures(environment).iter().all(|(id, _)| *id != target.infrastructure)
     }
 
-    /// Tells whether a pipeline has a target at any ref's tip, even if it is broken there.
-    pub fn plans(&self, pipeline: &str, target: &TargetId) -> bool {
-        self.tips.iter().any(|tip| match tip.plans.get(pipeline) {
-            Some(Ok(plan)) => plan.job_for(target).is_some(),
-            Some(Err(_)) => true,
-            None => false,
-        })
+    /// Lists what each pipeline would do to a target, at each ref's tip.
+    pub fn specs_for<'a>(&'a self, target: &'a TargetId) -> impl Iterator<Item = &'a DeploymentSpec> {
+        let jobs = self.tips.iter().flat_map(|tip| tip.healthy_plans()).filter_map(|plan| plan.job_for(target));
+        jobs.filter_map(|job| Some(&*job.content.as_ref().ok()?.spec))
     }
 
     /// A rename is possible if the first branch has only the new id, and some ref has only the old one.
