@@ -79,7 +79,7 @@ pub fn begin(context: &mut JobContext) {
         // By now the release to go back to is the target's good one, and what is running is the unconfirmed one.
         (_, Some(unconfirmed), Some(good)) => undoing::begin(context, unconfirmed, good, Outcome::Succeeded, None),
         (_, _, good) => {
-            let note = good.map(|good| format!("{} is live", good.describe()));
+            let note = good.map(|good| format!("{} is live already, so nothing was applied", good.describe()));
             ending::end(context, Outcome::Succeeded, note, None);
         }
     }
