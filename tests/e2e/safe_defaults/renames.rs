@@ -192,6 +192,39 @@ fn push_hotfix(sandbox: &Sandbox) -> Vec<String> {
     sandbox.take_journal()
 }
 
+#[test]
+fn a_branch_with_the_old_name_of_a_live_target_deploys_nothing_until_it_has_the_new_one() {
+    let hotfix = ship("on: {push: {branches: [hotfix]}}, environment: production, stages: [{steps: [DEPLOY]}]");
+    let pipelines = format!(
+        "{}\n{}",
+        ship(&PUSH_TO_PRODUCTION.replace("push", "{push: {branches: [main]}}")),
+        hotfix.replace("ship", "fix")
+    );
+    for is_made_before_the_rename in [true, false] {
+        let sandbox = Sandbox::with(&format!("{ENVIRONMENTS}\n{}\n{pipelines}", api("1")));
+        let _daemon = sandbox.serve(&["--branch", "main", "--branch", "hotfix"]);
+        sandbox.settle();
+        sandbox.deploy(&api("2"));
+        roll_back_and_resume(&sandbox);
+        if is_made_before_the_rename {
+            sandbox.shell("git branch hotfix");
+            wait_until("the branch to be seen", || sandbox.read("daemon.log").contains("branch hotfix is at"));
+        }
+        sandbox.take_journal();
+
+        rename(&sandbox, "production", "live");
+        sandbox.shell("git branch -f hotfix HEAD~");
+        wait_until("the old name to be paused", || sandbox.read("daemon.log").contains("paused api in production"));
+        sandbox.settle();
+        assert_eq!(sandbox.journal(), [""; 0]);
+        assert_has(&belay(&sandbox, "why api production").ok(), "the first branch calls it api in live");
+
+        sandbox.shell("git worktree add -q ../hotfix hotfix; cd ../hotfix; git merge -q main");
+        sandbox.shell("cd ../hotfix; sed -i \"s/'2'/'3'/\" api.yaml; git commit -qam fix");
+        wait_until("the fix", || sandbox.journal() == ["live 3"]);
+    }
+}
+
 fn freeze_of(scope: &str) -> String {
     format!("#- freeze.yaml\nfreeze: {{name: always, {scope}, windows: [{{from: 2020-01-01, to: 2999-01-01}}]}}")
 }
