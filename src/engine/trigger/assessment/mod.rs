@@ -9,6 +9,7 @@ mod explain;
 mod graph;
 mod next_move;
 mod obstacles;
+mod pauses_and_bars;
 mod proposal;
 mod status;
 mod upstream_outputs;
@@ -185,34 +186,13 @@ impl<'a> Assessment<'a> {
     fn finish(&mut self, bars_apply_to: Option<&Origin>) {
         for job in 0..self.statuses.len() {
             if matches!(self.statuses[job], TargetStatus::Owed | TargetStatus::Recorded)
-                && let Some(status) = self.restriction_on(job, bars_apply_to)
+                && let Some(status) = pauses_and_bars::restriction_on(self, job, bars_apply_to)
             {
                 self.statuses[job] = status;
             }
         }
         self.owe_recorded_jobs_before_owed_ones();
         self.obstacles = Obstacles::block_owed_jobs(self.plan, &mut self.statuses);
-    }
-
-    /// Returns the status of a job whose target may not be deployed now, or `None` if it may be.
-    fn restriction_on(&self, job: usize, bars_apply_to: Option<&Origin>) -> Option<TargetStatus> {
-        let ledger = &self.state.ledger;
-        let planned = &self.plan.jobs[job];
-        let target = planned.target.as_ref()?;
-        let spec = &planned.content.as_ref().ok()?.spec;
-        if let Some(run) = ledger.run_on_predecessor(target) {
-            return Some(TargetStatus::InRun(run));
-        }
-        if ledger.paused(target).is_some() {
-            return Some(TargetStatus::Paused);
-        }
-        let origin = bars_apply_to?;
-        if !ledger.has_bars(target) {
-            return None;
-        }
-        let outputs = self.upstream_outputs().available_to(job);
-        let bar = ledger.bar_on(target, spec, origin, &outputs, &self.plan.tree)?;
-        Some(TargetStatus::Barred(bar.explain()))
     }
 
     /// A job that was only recorded has proved nothing, so it must run before an owed job after it can.

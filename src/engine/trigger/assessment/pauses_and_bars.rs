@@ -1,0 +1,29 @@
+//! Keeps a trigger from deploying to a paused target, and from bringing back what was rolled back by hand.
+
+use super::{Assessment, TargetStatus};
+use crate::engine::Origin;
+
+/// Returns the status of a job whose target may not be deployed now, or `None` if it may be.
+pub(super) fn restriction_on(
+    assessment: &Assessment,
+    job: usize,
+    bars_apply_to: Option<&Origin>,
+) -> Option<TargetStatus> {
+    let ledger = &assessment.state.ledger;
+    let planned = &assessment.plan.jobs[job];
+    let target = planned.target.as_ref()?;
+    let spec = &planned.content.as_ref().ok()?.spec;
+    if let Some(run) = ledger.run_on_predecessor(target) {
+        return Some(TargetStatus::InRun(run));
+    }
+    if ledger.paused(target).is_some() {
+        return Some(TargetStatus::Paused);
+    }
+    let origin = bars_apply_to?;
+    if !ledger.has_bars(target) {
+        return None;
+    }
+    let outputs = assessment.upstream_outputs().available_to(job);
+    let bar = ledger.bar_on(target, spec, origin, &outputs, &assessment.plan.tree)?;
+    Some(TargetStatus::Barred(bar.explain()))
+}
