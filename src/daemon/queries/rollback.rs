@@ -57,8 +57,9 @@ impl<'a> RollbackPlanner<'a> {
         // Read back as far as the first release that could be restored and is defined differently.
         let may_restore =
             |release: &Release| succeeded_before(release, good) && state.bar_on_versions(release).is_none();
-        let history =
-            self.releases.list_while(target, |release| !may_restore(release) || release.has_definition_of(good))?;
+        let history = self
+            .releases
+            .list_back_through(target, |release| may_restore(release) && !release.has_definition_of(good))?;
         let earlier: Vec<&Release> = history.iter().filter(|release| succeeded_before(release, good)).collect();
 
         // If the definition has never changed, an edit to a loose file counts as a change.
@@ -115,7 +116,7 @@ impl<'a> RollbackPlanner<'a> {
 
     fn equivalents_of(&self, newest: &Release) -> Result<Equivalents, StoreError> {
         let is_last_change = |release: &Release| succeeded_before(release, newest) && release.is_change_from(newest);
-        let mut releases = self.releases.list_while(&newest.target, |release| !is_last_change(release))?;
+        let mut releases = self.releases.list_back_through(&newest.target, is_last_change)?;
         releases.retain(|release| succeeded_before(release, newest));
         releases.reverse();
         releases.push(newest.clone());

@@ -106,7 +106,7 @@ impl PipelineExplainer<'_> {
     }
 
     fn explain_promotion(&self, planned: AssessedJob) -> Option<String> {
-        Promoter::new(self.context?, planned.assessment.plan, Leniency::default()).explain(planned.job())
+        Promoter::new(self.context?, planned.assessment.plan, Leniency::NONE).explain(planned.job())
     }
 
     fn explain_status(&self, target: &TargetId, planned: AssessedJob) -> String {

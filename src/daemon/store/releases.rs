@@ -24,17 +24,21 @@ impl ReleaseTable<'_> {
         self.sql.json("SELECT data FROM releases WHERE id = ?", [signed(id)])
     }
 
-    /// Lists a target's releases, newest first, up to and including the first for which `keep_going` is false.
-    pub fn list_while(&self, target: &TargetId, mut keep_going: impl FnMut(&Release) -> bool) -> Result<Vec<Release>> {
+    /// Lists a target's releases, newest first, up to and including the first for which `is_last` holds.
+    pub fn list_back_through(
+        &self,
+        target: &TargetId,
+        mut is_last: impl FnMut(&Release) -> bool,
+    ) -> Result<Vec<Release>> {
         let query =
             "SELECT data FROM releases WHERE service = ? AND environment = ? AND infrastructure = ? ORDER BY id DESC";
         let mut statement = self.sql.prepare(query)?;
         let mut releases = Vec::new();
         for release in statement.query_map(target_parameters(target), |row| json_column(row, 0))? {
             let release = release?;
-            let is_last = !keep_going(&release);
+            let has_ended = is_last(&release);
             releases.push(release);
-            if is_last {
+            if has_ended {
                 break;
             }
         }
@@ -44,9 +48,9 @@ impl ReleaseTable<'_> {
     /// Lists a target's latest releases, newest first. A `count` of 0 is taken for 1.
     pub fn latest(&self, target: &TargetId, count: usize) -> Result<Vec<Release>> {
         let mut listed = 0;
-        self.list_while(target, |_| {
+        self.list_back_through(target, |_| {
             listed += 1;
-            listed < count
+            listed >= count
         })
     }
 

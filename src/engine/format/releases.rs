@@ -105,7 +105,7 @@ stored_as!(GateBetween, GateBetweenFormat);
 #[serde(remote = "TakenOver")]
 struct TakenOverFormat {
     #[serde(rename = "script_stages")]
-    script_stages: BTreeSet<String>,
+    unrestorable_stages: BTreeSet<String>,
 }
 stored_as!(TakenOver, TakenOverFormat);
 

@@ -19,7 +19,7 @@ pub fn left_as_is(from: &Release, to: &Release) -> Vec<String> {
             ));
         }
     }
-    for id in from.taken_over.iter().flat_map(|taken_over| &taken_over.script_stages) {
+    for id in from.taken_over.iter().flat_map(|taken_over| &taken_over.unrestorable_stages) {
         if from.stages_run.iter().all(|index| from.spec.stages[*index].id != *id) {
             left.push(format!("what the stage `{id}` did for the rollout that it replaced is not undone"));
         }

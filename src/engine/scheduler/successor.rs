@@ -20,7 +20,7 @@ pub struct Successor {
 #[derive(Clone, Debug, Default)]
 pub struct TakenOver {
     /// The ids of the stages in which they ran scripts or requests.
-    pub script_stages: BTreeSet<String>,
+    pub unrestorable_stages: BTreeSet<String>,
 }
 
 impl Successor {
@@ -39,7 +39,7 @@ impl TakenOver {
         let mut taken_over = displaced.taken_over.clone().unwrap_or_default();
         for stage in displaced.stages_run.iter().map(|index| &displaced.spec.stages[*index]) {
             if !stage.is_restorable() {
-                taken_over.script_stages.insert(stage.id.clone());
+                taken_over.unrestorable_stages.insert(stage.id.clone());
             }
         }
         Some(taken_over)

@@ -120,7 +120,7 @@ pub fn promotions_owed(context: Context) -> OwedPromotions {
     let mut owed = OwedPromotions::default();
     for plan in context.tip.healthy_plans().filter(|plan| plan.on_push) {
         let origin = default_origin(plan, context.git_ref, Trigger::Push);
-        let promoted = Promoter::new(context, plan, Leniency::default()).promote(&origin, |_| Demand::Wanted);
+        let promoted = Promoter::new(context, plan, Leniency::NONE).promote(&origin, |_| Demand::Wanted);
         owed.proposals.extend(promoted.requested.proposals);
         owed.next_due = owed.next_due.into_iter().chain(promoted.soak_ends).min();
     }

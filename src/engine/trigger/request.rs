@@ -39,7 +39,7 @@ impl Request {
             left_out: BTreeSet::new(),
             stages: Vec::new(),
             event: Value::Null,
-            leniency: Leniency::default(),
+            leniency: Leniency::NONE,
         }
     }
 

@@ -75,7 +75,7 @@ impl<'a> Visible<'a> {
         self.reach().require_unlimited()
     }
 
-    /// Fails unless the token sees a job. A limited token is not told whether the run has such a job.
+    /// Fails unless the token sees a job, and so may read its logs. A limited token is not told whether the run has such a job.
     pub fn check_job(&self, job: JobId) -> Result<(), Rejection> {
         let run = self.daemon.run(job.run)?;
         if self.jobs_seen(&run).get(job.index) == Some(&true) { Ok(()) } else { self.require_unlimited() }

@@ -105,7 +105,8 @@ impl<'a> Operator<'a> {
         match self.random.u8(..6) {
             0 => request.targets.infrastructure = None,
             1 => {
-                let mut releases = self.world.simulation.store().releases().list_while(&target, |_| true).unwrap();
+                let mut releases =
+                    self.world.simulation.store().releases().list_back_through(&target, |_| false).unwrap();
                 releases.retain(|release| release.status == ReleaseStatus::Succeeded);
                 request.to = self.random.choice(releases).map(|release| release.id);
             }

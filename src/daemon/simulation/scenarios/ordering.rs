@@ -75,7 +75,7 @@ fn a_stage_that_is_no_release_takes_the_lock_and_nothing_else() {
         assert_eq!(simulation.runner.running().len(), 1);
     });
     assert_eq!(scripts, "bad-backup, api:2@staging, api:2@production");
-    assert_eq!(simulation.store().releases().list_while(&target("api", "staging"), |_| true).unwrap().len(), 2);
+    assert_eq!(simulation.store().releases().list_back_through(&target("api", "staging"), |_| false).unwrap().len(), 2);
 }
 
 #[test]

@@ -64,7 +64,7 @@ pub(super) fn roll_back(
 impl Rollback {
     fn prepare(daemon: &DaemonState, to: Arc<Release>) -> Result<Self, Rejection> {
         let mut undone = Vec::new();
-        for release in daemon.store.releases().list_while(&to.target, |release| release.id > to.id)? {
+        for release in daemon.store.releases().list_back_through(&to.target, |release| release.id <= to.id)? {
             if release.id > to.id && release.status == ReleaseStatus::Succeeded {
                 undone.push(Arc::new(release));
             }

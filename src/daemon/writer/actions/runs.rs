@@ -71,7 +71,7 @@ fn fire(
 ) -> Result<Acted, Rejection> {
     let Exceptions { override_freeze, skip_soak, force_promotion } = exceptions;
     check_exception(who, "--skip-soak", skip_soak.as_deref())?;
-    request.leniency = Leniency { skip_soak: skip_soak.is_some(), force: force_promotion, ..Leniency::default() };
+    request.leniency = Leniency { skip_soak: skip_soak.is_some(), force: force_promotion, ..Leniency::NONE };
     let requested = trigger::fire(transaction.trigger_context()?, request)?.or_refuse()?;
     let acted = submit(transaction, requested, override_freeze.as_deref(), who)?;
     if let Some(reason) = &skip_soak {

@@ -51,7 +51,7 @@ fn inputs_from_other_runs(daemon: &DaemonState, run: &Run, job: &Job, target: &T
 fn earlier_origins(daemon: &DaemonState, run: &Run, target: &TargetId) -> Result<Vec<Arc<Origin>>, StoreError> {
     let mut origins = Vec::new();
     for other in daemon.store.releases().targets_of(&target.service)? {
-        let releases = daemon.store.releases().list_while(&other, |_| true)?;
+        let releases = daemon.store.releases().list_back_through(&other, |_| false)?;
         let not_promoted = releases.into_iter().filter(|release| release.promoted_from.is_empty());
         origins.extend(not_promoted.map(|release| release.origin));
     }

@@ -44,7 +44,7 @@ fn replaced_release(daemon: &DaemonState, run: &Run, target: &TargetId) -> Resul
     }
     // An approval that comes after the deployment is about what that deployment replaced.
     let is_replaced = |release: &Release| release.run != run.id && release.undone.is_none() && release.succeeded;
-    let newest_first = daemon.store.releases().list_while(target, |release| !is_replaced(release))?;
+    let newest_first = daemon.store.releases().list_back_through(target, is_replaced)?;
     Ok(newest_first.into_iter().find(is_replaced))
 }
 

@@ -92,7 +92,7 @@ impl Rollout {
         is_newer: impl Fn(&Release) -> bool,
     ) -> Result<Since, StoreError> {
         let mut since = if self.reached.contains(target) { Since::GotVersion } else { Since::Nothing };
-        let releases = daemon.store.releases().list_while(target, |release| release.id > self.last_release)?;
+        let releases = daemon.store.releases().list_back_through(target, |release| release.id <= self.last_release)?;
         // Oldest first, so that a retry which succeeds outweighs the failure before it.
         for release in releases.iter().rev().filter(|release| first_try(release) >= self.first_run) {
             if is_own(release) {

@@ -28,13 +28,17 @@ pub use outdated::outdated_promotions;
 use past_plans::PastPlans;
 
 /// The checks that a promotion is allowed to pass over.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Leniency {
     pub skip_soak: bool,
     /// Overwrites a hotfix, a newer promotion or the same release, and passes holds and bars.
     pub force: bool,
     /// Passes what a rollback by hand has held or barred.
     pub is_run_by_hand: bool,
+}
+
+impl Leniency {
+    pub const NONE: Self = Self { skip_soak: false, force: false, is_run_by_hand: false };
 }
 
 /// Whether a firing asks for a job's promotion.

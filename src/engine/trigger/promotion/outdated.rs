@@ -24,8 +24,7 @@ pub fn outdated_promotions(context: Context, may_have_changed: impl Fn(&str) -> 
                 continue;
             }
             let Some(Ok(plan)) = context.tip.plans.get(&run.origin.pipeline) else { continue };
-            let promoter =
-                promoters.entry(plan.id()).or_insert_with(|| Promoter::new(context, plan, Leniency::default()));
+            let promoter = promoters.entry(plan.id()).or_insert_with(|| Promoter::new(context, plan, Leniency::NONE));
             if let Some(why) = newer_release_is_live(promoter, &run.origin, job) {
                 outdated.push((id, why));
             }
