@@ -116,7 +116,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// Lists all of the job's scripts, since comparing two pipelines' steps by position would say little.
+    /// Lists the job's scripts and requests, since comparing two pipelines' steps by position would say little.
     fn add_steps(&mut self) {
         let live_pipeline = self.live.map(|live| live.origin.pipeline.clone());
         self.add_field("pipeline".to_owned(), live_pipeline, self.run.origin.pipeline.clone());
@@ -124,6 +124,11 @@ impl Comparison<'_> {
             for step in all_of(&stage.steps) {
                 if let Some(script) = step.script() {
                     self.add_field(format!("step `{}`", step.name), None, script.trim().to_owned());
+                } else if let Some(kind) = step.kind()
+                    && kind.effects().changes_target
+                    && !step.is_declarative()
+                {
+                    self.add_field(format!("step `{}`", step.name), None, kind.tag().to_owned());
                 }
             }
         }

@@ -129,3 +129,12 @@ fn approvals_that_are_left_empty_are_an_error_and_not_an_open_gate() {
     assert_has(&[output.stdout.as_str(), &output.stderr].concat(), "`approvals` is empty");
     output.failed();
 }
+
+#[test]
+fn a_first_approval_lists_a_request_as_well_as_the_scripts() {
+    let request = "{id: announce, uses: httpStep, with: {method: POST, url: 'http://127.0.0.1:1'}}";
+    let pipeline = ship(&format!("on: push, environment: production, stages: [{{steps: [DEPLOY, {request}]}}]"));
+    let (sandbox, _daemon) =
+        started("1", &format!("{pipeline}\n#- production.yaml\nenvironment: {{name: production, type: production}}"));
+    assert_has(&belay(&sandbox, "approvals").ok(), "step `announce`");
+}
