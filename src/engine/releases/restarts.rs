@@ -15,7 +15,9 @@ pub fn is_restart(spec: &DeploymentSpec, origin: &Origin, ledger: &Ledger) -> bo
     // The other triggers fire because there is something new to deploy.
     let may_be_chore =
         matches!(origin.trigger, Trigger::Manual | Trigger::Schedule | Trigger::Webhook | Trigger::Retry);
-    if !may_be_chore || !spec.promoted.is_empty() || may_install(spec) {
+    let mut version_inputs = spec.version_inputs.values().flatten();
+    let names_version = !spec.promoted.is_empty() || version_inputs.any(|name| origin.inputs.contains_key(name));
+    if !may_be_chore || names_version || may_install(spec) {
         return false;
     }
     let Some(target) = spec.target() else { return false };

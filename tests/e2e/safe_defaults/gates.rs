@@ -136,5 +136,5 @@ fn a_first_approval_lists_a_request_as_well_as_the_scripts() {
     let pipeline = ship(&format!("on: push, environment: production, stages: [{{steps: [DEPLOY, {request}]}}]"));
     let (sandbox, _daemon) =
         started("1", &format!("{pipeline}\n#- production.yaml\nenvironment: {{name: production, type: production}}"));
-    assert_has(&belay(&sandbox, "approvals").ok(), "step `announce`");
+    assert_has(&belay(&sandbox, "show 1").ok(), "step `announce`");
 }

@@ -245,6 +245,14 @@ fn a_restart_does_not_make_live_what_only_git_has() {
 }
 
 #[test]
+fn a_run_that_is_given_a_version_is_no_restart() {
+    let service = api_with("${{ inputs.tag }}", "inputs: {tag: {default: '1'}}");
+    let (sandbox, _daemon) = restarted(&service);
+    belay(&sandbox, "run restart --input tag=2 --wait").ok();
+    assert_eq!(view(&sandbox, "production")["version"], "2");
+}
+
+#[test]
 fn a_restart_before_the_first_deployment_makes_nothing_live() {
     let by_hand = ship("environment: production, stages: [{steps: [DEPLOY]}]");
     let (sandbox, _daemon) = started("2", &format!("{RESTART}\n{by_hand}"));
@@ -264,7 +272,8 @@ fn a_bar_stops_no_restart_and_its_approval_lists_no_change() {
     let authorization = format!("Bearer {}", sandbox.read("state/token").trim());
     crate::http::hook(&sandbox, "pipelines/restart", &[("authorization", &authorization)], "{}");
     let run = sandbox.rest()["active_runs"][0].to_string();
-    let shown = belay(&sandbox, &format!("show {run}")).stdout + &belay(&sandbox, "approvals").ok();
+    let shown = belay(&sandbox, &format!("show {run}")).stdout;
+    assert_has(&shown, "approval");
     assert!(!shown.contains("1 -> 2"), "{shown}");
     belay(&sandbox, &format!("approve {run} --wait")).ok();
     assert_eq!(sandbox.journal(), ["restart"]);

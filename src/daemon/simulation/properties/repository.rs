@@ -213,7 +213,7 @@ environment: {{{}, drift: heal, variables: {{N: {}}}, {kind}approvals: {approval
         let inputs = format!("inputs: {{version: {{default: {}}}}}", self.versions[2]);
         let mut text = format!(
             "#- hotfix.yaml
-pipeline: {{{inputs}, service: all, environment: production, stages: [{{steps: [hotfix]}}]}}
+pipeline: {{{inputs}, service: all, environment: production, stages: [{{steps: [{{run: hotfix, env: {{TAG: '${{{{ artifacts.primary.tag }}}}'}}}}]}}]}}
 #- ship.yaml
 x-steps: [&deploy 'deploy', &smoke {{run: 'smoke ${{{{ artifacts.primary.tag }}}}', timeout: 1m}}]
 pipeline: {{{}, on: {}, {inputs}, {}}}",
