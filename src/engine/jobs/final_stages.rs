@@ -51,6 +51,6 @@ fn would_deploy_again(spec: &DeploymentSpec, stage: &Stage, live: Option<&Deploy
     if !stage.deploys() || !stage.common.condition.as_ref().is_some_and(Condition::may_follow_success) {
         return false;
     }
-    let change = PendingChange { spec, live };
+    let change = PendingChange::new(spec, live);
     stage.all_steps().any(|step| step.may_change_things() && change.is_used_by(stage, step))
 }

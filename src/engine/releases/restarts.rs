@@ -11,29 +11,38 @@ use crate::model::entities::{Stage, Step};
 use crate::model::plan::{DeploymentSpec, Outputs};
 
 /// Tells whether a job would leave its target as it is, although Git has something else.
+///
+/// In doubt it says no. A deployment that was taken for a restart would pass bars, and have no rollback.
 pub fn is_restart(spec: &DeploymentSpec, origin: &Origin, ledger: &Ledger) -> bool {
     // The other triggers fire because there is something new to deploy.
     let may_be_chore =
         matches!(origin.trigger, Trigger::Manual | Trigger::Schedule | Trigger::Webhook | Trigger::Retry);
-    let mut version_inputs = spec.version_inputs.values().flatten();
-    let names_version = !spec.promoted.is_empty() || version_inputs.any(|name| origin.inputs.contains_key(name));
-    if !may_be_chore || names_version || may_install(spec) {
+    if !may_be_chore || !spec.promoted.is_empty() || may_install(spec) {
         return false;
     }
     let Some(target) = spec.target() else { return false };
-    leaves_out_what_git_has(spec, origin, ledger, &target) && (is_declarative(spec) || has_installer(ledger, &target))
+    if !leaves_out_what_git_has(spec, origin, ledger, &target) {
+        return false;
+    }
+    is_declarative(spec) || is_chore_beside_installer(spec, origin, ledger, &target)
 }
 
-/// Tells whether any step deploys manifests, or may use the version.
+/// Tells whether any step deploys manifests, reads a file that may name the version, or is given the version.
 pub fn may_install(spec: &DeploymentSpec) -> bool {
-    uses(&PendingChange { spec, live: None })
+    let version = PendingChange::new(spec, None);
+    has_step(spec, |stage, step| {
+        let reads_files = step.is_declarative() && !step.files().is_empty();
+        step.deploys().is_anything()
+            || reads_files
+            || version.is_used_by(stage, step)
+            || version.is_handed_to(stage, step)
+    })
 }
 
-fn uses(change: &PendingChange) -> bool {
-    let is_user = |stage: &Stage, step: &Step| {
-        step.deploys().is_anything() || change.is_used_by(stage, step) || change.is_handed_to(stage, step)
-    };
-    change.spec.stages.iter().any(|stage| stage.all_steps().any(|step| is_user(stage, step)))
+/// Looks among the steps of the stages that make a release.
+fn has_step(spec: &DeploymentSpec, is_wanted: impl Fn(&Stage, &Step) -> bool) -> bool {
+    let mut stages = spec.stages.iter().filter(|stage| stage.release);
+    stages.any(|stage| stage.all_steps().any(|step| is_wanted(stage, step)))
 }
 
 /// Tells whether belay knows all that the job's steps do, as it has no script.
@@ -41,9 +50,13 @@ fn is_declarative(spec: &DeploymentSpec) -> bool {
     spec.steps().all(|(_, step)| step.is_declarative() || !step.may_change_things() || step.effects().is_none())
 }
 
-/// A script may find its version in a file by itself. So it is taken for a restart only beside a pipeline that installs.
-fn has_installer(ledger: &Ledger, target: &TargetId) -> bool {
-    ledger.other_refs.specs_for(target).any(may_install)
+/// A script may find its version in a file by itself. So it is taken for a restart only if its run was given no version,
+/// its pipeline never runs on a push, and another pipeline is there to install the target.
+fn is_chore_beside_installer(spec: &DeploymentSpec, origin: &Origin, ledger: &Ledger, target: &TargetId) -> bool {
+    let is_given_version = spec.version_inputs.values().flatten().any(|name| origin.inputs.contains_key(name));
+    !is_given_version
+        && !ledger.other_refs.runs_on_push(&origin.pipeline)
+        && ledger.other_refs.specs_for(target).any(may_install)
 }
 
 /// For a job that does not use the version, tells whether a release of it would claim more than its steps do.
@@ -59,7 +72,8 @@ fn leaves_out_what_git_has(spec: &DeploymentSpec, origin: &Origin, ledger: &Ledg
 
 /// With the live version, a job may be there to apply a new variable that it uses. A script may also apply new files.
 fn leaves_out_settings(spec: &DeploymentSpec, in_git: &Contents, live: &Release) -> bool {
-    if uses(&PendingChange { spec, live: Some(&live.spec) }) {
+    let change = PendingChange::new(spec, Some(&live.spec));
+    if has_step(spec, |stage, step| change.is_used_by(stage, step)) {
         return false;
     }
     let running = live.contents();

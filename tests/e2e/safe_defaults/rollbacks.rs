@@ -224,7 +224,7 @@ fn an_automatic_rollback_installs_the_old_version_and_does_not_repeat_a_restart(
 #[test]
 fn a_restart_does_not_make_live_what_only_git_has() {
     let (sandbox, daemon) = restarted("");
-    sandbox.deploy(&api_with("bad", "variables: {POOL: 2, IMAGE: 'shop/api:${{ artifact.tag }}'}"));
+    sandbox.deploy(&api_with("bad", "variables: {POOL: 2}"));
     assert_has(&belay(&sandbox, "run restart --wait").ok(), "it makes no release");
     assert_eq!(view(&sandbox, "production")["version"], "1");
     assert_eq!(column(&sandbox.json(&["history", "api", "production"]), "version"), ["1", "1", "bad"]);
@@ -242,6 +242,31 @@ fn a_restart_does_not_make_live_what_only_git_has() {
     sandbox.take_journal();
     sandbox.deploy(&api("bad-again"));
     assert_eq!(sandbox.journal(), ["production bad-again", "production 1"]);
+}
+
+#[test]
+fn a_pipeline_that_gets_the_version_through_other_variables_is_no_restart() {
+    let variables = "variables: {TAG: '${{ artifact.tag }}', IMAGE: 'shop/api:${{ serviceVariables.TAG }}'}";
+    let request = "{uses: httpStep, with: {method: POST, url: 'http://127.0.0.1:1/${{ serviceVariables.IMAGE }}'},
+        on-failure: {errors: all, action: ignore}}";
+    for step in ["printenv", request] {
+        let (sandbox, _daemon) = restarted("");
+        sandbox.shell("sed -i 's/on: push, //' ship.yaml");
+        sandbox.deploy(&format!("{}\n{}", RESTART.replace("note restart", step), api_with("2", variables)));
+        belay(&sandbox, "run restart --wait").ok();
+        assert_eq!(view(&sandbox, "production")["version"], "2", "{step}");
+    }
+}
+
+#[test]
+fn a_pipeline_that_runs_on_push_is_no_restart_when_it_is_retried() {
+    let finds_it =
+        ship("on: push, environment: production, stages: [{steps: ['grep -vq bad api.yaml && note installed']}]");
+    let other = ship("environment: production, stages: [{steps: [DEPLOY]}]").replace("ship", "other");
+    let (sandbox, _daemon) = started("1", &format!("{finds_it}\n{other}"));
+    sandbox.deploy(&api("bad"));
+    belay(&sandbox, "retry 2 --wait").failed();
+    assert_eq!(sandbox.statuses(), ["succeeded", "rolled-back", "rolled-back"]);
 }
 
 #[test]

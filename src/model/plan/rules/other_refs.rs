@@ -65,6 +65,11 @@ impl OtherRefs {
         first_branch.catalog.infrastructures(environment).iter().all(|(id, _)| *id != target.infrastructure)
     }
 
+    /// Tells whether a push to any ref runs a pipeline.
+    pub fn runs_on_push(&self, pipeline: &str) -> bool {
+        self.tips.iter().any(|tip| matches!(tip.plans.get(pipeline), Some(Ok(plan)) if plan.on_push))
+    }
+
     /// Lists what each pipeline would do to a target, at each ref's tip.
     pub fn specs_for<'a>(&'a self, target: &'a TargetId) -> impl Iterator<Item = &'a DeploymentSpec> {
         let jobs = self.tips.iter().flat_map(|tip| tip.healthy_plans()).filter_map(|plan| plan.job_for(target));
