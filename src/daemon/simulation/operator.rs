@@ -104,7 +104,7 @@ impl Simulation {
     }
 
     pub(super) fn pause(&mut self, target: TargetId) {
-        let pause = Pause { by: "ops".into(), reason: None, at: self.now };
+        let pause = Pause { by: "ops".into(), reason: None, at: self.now, is_for_second_name: false };
         self.transact([Event::Pause(target, pause)]);
     }
 

@@ -20,6 +20,8 @@ struct PauseFormat {
     reason: Option<String>,
     #[serde(rename = "at")]
     at: Time,
+    #[serde(rename = "second_name", default, skip_serializing_if = "std::ops::Not::not")]
+    is_for_second_name: bool,
 }
 stored_as!(Pause, PauseFormat);
 

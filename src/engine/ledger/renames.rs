@@ -63,7 +63,9 @@ fn move_target_state(targets: &mut Targets, succession: &Succession) -> bool {
         return false;
     }
     let own_pause = successor.paused.take().filter(|pause| pause.by != PAUSED_BY_BELAY);
-    *successor = TargetState { paused: state.paused.or(own_pause), bars: state.bars, ..TargetState::default() };
+    let mut inherited_pause = state.paused;
+    let pause_left = inherited_pause.take_if(|pause| pause.is_for_second_name);
+    *successor = TargetState { paused: inherited_pause.or(own_pause), bars: state.bars, ..TargetState::default() };
     if !succession.moves_releases {
         return false;
     }
@@ -75,13 +77,15 @@ fn move_target_state(targets: &mut Targets, succession: &Succession) -> bool {
     successor.attention = state.attention;
     successor.disturbed = state.disturbed;
 
-    // The old name is kept only if it has objects that someone may want to remove.
-    let left = TargetState {
-        good: successor.good.clone(),
-        unconfirmed_release: successor.unconfirmed_release.clone(),
-        ..Default::default()
-    };
-    if left.good.iter().chain(&left.unconfirmed_release).any(|release| release.spec.is_restorable()) {
+    // The old name is kept only for its pause, or if it has objects that someone may want to remove.
+    let mut left = TargetState { paused: pause_left, ..Default::default() };
+    let has_objects =
+        successor.good.iter().chain(&successor.unconfirmed_release).any(|release| release.spec.is_restorable());
+    if has_objects {
+        left.good = successor.good.clone();
+        left.unconfirmed_release = successor.unconfirmed_release.clone();
+    }
+    if has_objects || left.paused.is_some() {
         *targets.edit(old) = left;
     } else {
         targets.remove(old);

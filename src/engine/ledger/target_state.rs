@@ -31,6 +31,8 @@ pub struct Pause {
     pub by: String,
     pub reason: Option<String>,
     pub at: Time,
+    /// Whether belay has paused it as another ref's name for a target. Such a pause stays with that name.
+    pub is_for_second_name: bool,
 }
 
 impl TargetState {

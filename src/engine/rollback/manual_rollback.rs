@@ -13,7 +13,8 @@ use crate::engine::{Hold, Job, Ledger, Pause, Release, ReleaseStatus, State, Tri
 /// The ledger changes at once, so nothing more is built on the undone releases even while the rollback itself waits
 /// for the lock.
 pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release>], by: String) {
-    let pause = Pause { by: by.clone(), reason: Some(format!("a rollback to {}", to.describe())), at: context.now };
+    let reason = Some(format!("a rollback to {}", to.describe()));
+    let pause = Pause { by: by.clone(), reason, at: context.now, is_for_second_name: false };
     operator_actions::pause(context, &to.target, pause);
     reinstate(&mut context.state.ledger, to);
     revoke(context, undone, &Hold::RolledBack);

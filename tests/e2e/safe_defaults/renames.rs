@@ -222,7 +222,42 @@ fn a_branch_with_the_old_name_of_a_live_target_deploys_nothing_until_it_has_the_
         sandbox.shell("git worktree add -q ../hotfix hotfix; cd ../hotfix; git merge -q main");
         sandbox.shell("cd ../hotfix; sed -i \"s/'2'/'3'/\" api.yaml; git commit -qam fix");
         wait_until("the fix", || sandbox.journal() == ["live 3"]);
+        // The old name has gone. `main` still has the barred version, which is why the target is held.
+        assert_eq!(targets(&sandbox.settle()), ["api live held 3"]);
     }
+}
+
+#[test]
+fn the_pause_of_a_branchs_old_name_stays_with_that_name_if_the_rename_has_to_wait() {
+    let steps = "on: push, environment: production, stages: [{steps: ['hold ${{ artifacts.primary.tag }}', DEPLOY]}]";
+    let sandbox = Sandbox::with(&format!("{ENVIRONMENTS}\n{}\n{}", api("1"), ship(steps)));
+    sandbox.open("1");
+    let _daemon = sandbox.serve(&["--branch", "main", "--branch", "hotfix"]);
+    sandbox.settle();
+    sandbox.shell("git branch hotfix");
+    wait_until("the branch to be seen", || sandbox.read("daemon.log").contains("branch hotfix is at"));
+    sandbox.commit(&api("2"));
+    sandbox.wait_for_status("the deployment", |status| status["targets"][0]["incoming"] == "2");
+    replace_id(&sandbox, "production", "live");
+    let commit = sandbox.commit("");
+    sandbox.wait_for_status("the rename", |status| status["commit"] == commit);
+
+    sandbox.open("2");
+    sandbox.settle();
+    assert_eq!(view(&sandbox, "live")["state"], "live");
+    assert_eq!(view(&sandbox, "production")["state"], "paused");
+}
+
+#[test]
+fn a_branch_that_alone_deploys_a_target_goes_on_through_a_rename() {
+    let (sandbox, _daemon) = branch_with_old_name("production", "staging", "qa");
+    assert_eq!(push_hotfix(&sandbox), ["production 2"]);
+    rename(&sandbox, "production", "live");
+    sandbox.shell("cd ../hotfix; sed -i \"s/'2'/'3'/\" api.yaml; git commit -qam fix");
+    wait_until("the branch's next version", || sandbox.journal() == ["production 3"]);
+
+    sandbox.shell("cd ../hotfix; git merge -q --no-edit main; sed -i \"s/'3'/'4'/\" api.yaml; git commit -qam fix");
+    wait_until("the version after the merge", || sandbox.journal().contains(&"live 4".to_owned()));
 }
 
 fn freeze_of(scope: &str) -> String {

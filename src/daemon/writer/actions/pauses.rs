@@ -20,7 +20,12 @@ pub(super) fn pause(
             None => format!("paused {target}"),
         });
         transaction.audit_target(who, "pause", &target, request.reason.clone().unwrap_or_default());
-        let pause = Pause { by: who.name.clone(), reason: request.reason.clone(), at: transaction.daemon.now };
+        let pause = Pause {
+            by: who.name.clone(),
+            reason: request.reason.clone(),
+            at: transaction.daemon.now,
+            is_for_second_name: false,
+        };
         transaction.decide(Event::Pause(target, pause));
     }
     Ok(Acted::new([], notes))

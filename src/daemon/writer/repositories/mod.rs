@@ -4,6 +4,7 @@ mod mounts;
 mod old_refs;
 mod other_repositories;
 mod renames;
+mod second_names;
 pub(super) mod tips;
 mod watched;
 

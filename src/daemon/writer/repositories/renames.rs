@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::second_names;
 use crate::base::snapshot::RefName;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
@@ -11,12 +12,12 @@ use crate::daemon::writer::triggers;
 use crate::engine::trigger::{Planned, Renames, find_renames};
 use crate::engine::{Event, ManualFreeze, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{DeploymentSpec, Plan, Revision};
+use crate::model::plan::{DeploymentSpec, Revision};
 
-/// A target that is paused, because it may be another target under a second name.
-struct Doubt {
-    target: TargetId,
-    reason: String,
+/// A target that is paused, because it may be another target under another name.
+pub(super) struct Doubt {
+    pub target: TargetId,
+    pub reason: String,
 }
 
 /// Follows the renames between a ref's last tip and its new one. The engine must still have the old tip's rules.
@@ -26,6 +27,7 @@ pub(super) fn follow(
     git_ref: &RefName,
     last_tip: Option<&Revision>,
 ) -> Result<(), StoreError> {
+    second_names::release_unused(transaction);
     let is_first_branch = first_branch == Some(git_ref);
     let first_tip = transaction.daemon.first_tip().map(|(_, tip)| tip.clone());
     let tip = transaction.daemon.tips[git_ref].clone();
@@ -41,7 +43,7 @@ pub(super) fn follow(
     }
 
     let mut doubts = doubts(transaction.daemon, git_ref, &renames);
-    doubts.extend(second_names(transaction.daemon, is_first_branch, &renames));
+    let second_names = second_names::find(transaction.daemon, is_first_branch, &renames);
     let frozen: Vec<_> =
         renames.successors.iter().filter(|(old, _)| is_frozen(transaction.daemon, &renames, old)).collect();
     for (old, new) in &renames.successors {
@@ -67,18 +69,32 @@ pub(super) fn follow(
         }
     }
     for doubt in doubts {
-        pause(transaction, doubt);
+        pause(transaction, doubt, Cause::MayBeStopped);
+    }
+    for doubt in second_names {
+        pause(transaction, doubt, Cause::SecondName);
     }
     Ok(())
 }
 
-fn pause(transaction: &mut Transaction, Doubt { target, reason }: Doubt) {
+#[derive(PartialEq)]
+enum Cause {
+    MayBeStopped,
+    SecondName,
+}
+
+fn pause(transaction: &mut Transaction, Doubt { target, reason }: Doubt, cause: Cause) {
     if transaction.daemon.state.ledger.paused(&target).is_some() {
         return;
     }
     transaction.log(format!("paused {target}: {reason}"));
     transaction.audit(PAUSED_BY_BELAY, "pause", &reason).target = Some(target.clone());
-    let pause = Pause { by: PAUSED_BY_BELAY.to_owned(), reason: Some(reason), at: transaction.daemon.now };
+    let pause = Pause {
+        by: PAUSED_BY_BELAY.to_owned(),
+        reason: Some(reason),
+        at: transaction.daemon.now,
+        is_for_second_name: cause == Cause::SecondName,
+    };
     transaction.decide(Event::Pause(target, pause));
 }
 
@@ -200,40 +216,6 @@ fn doubts(daemon: &DaemonState, git_ref: &RefName, renames: &Renames) -> Vec<Dou
         }
     }
     doubts
-}
-
-/// Lists the names under which a ref would deploy to something that the first branch deploys under another name.
-///
-/// Each name would have its own releases, pause and bars, and neither would know what the other had done.
-fn second_names(daemon: &DaemonState, is_first_branch: bool, renames: &Renames) -> Vec<Doubt> {
-    let Some((_, first_tip)) = daemon.first_tip() else { return Vec::new() };
-    let mut doubts = Vec::new();
-    for (old, new) in &renames.successors {
-        let is_same_installation =
-            renames.before.get(old).is_some_and(|before| before.is_same_installation(&renames.after[new]));
-        if !is_same_installation || daemon.state.ledger.good(&old.target).is_none() {
-            continue;
-        }
-        let first_name = if is_first_branch { &new.target } else { &old.target };
-        let second_name = if is_first_branch { &old.target } else { &new.target };
-        let has_only_the_first =
-            plans_for(first_tip, first_name).next().is_some() && plans_for(first_tip, second_name).next().is_none();
-        let is_deployed_elsewhere =
-            daemon.tips.values().any(|tip| plans_for(tip, second_name).any(|plan| plan.on_push));
-        if has_only_the_first && is_deployed_elsewhere {
-            let reason = format!(
-                "the first branch calls it {first_name}; give the other branch that name too, \
-                 or run `belay resume {}` to deploy it as a separate target",
-                second_name.arguments()
-            );
-            doubts.push(Doubt { target: second_name.clone(), reason });
-        }
-    }
-    doubts
-}
-
-fn plans_for<'a>(tip: &'a Revision, target: &'a TargetId) -> impl Iterator<Item = &'a Plan> {
-    tip.healthy_plans().filter(|plan| plan.job_for(target).is_some())
 }
 
 /// Copies each manual freeze that covered the old target to the new one. The old freeze goes once it covers nothing.
