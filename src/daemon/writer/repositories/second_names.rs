@@ -15,6 +15,9 @@ use crate::model::plan::Plan;
 
 /// Looks among one ref's renames. Their releases must not have moved yet.
 pub(super) fn find(daemon: &DaemonState, is_first_branch: bool, renames: &Renames) -> Vec<Doubt> {
+    if renames.successors.is_empty() {
+        return Vec::new();
+    }
     let Some((first_branch, first_tip)) = daemon.first_tip() else { return Vec::new() };
     let ledger = &daemon.state.ledger;
     let in_first_branch = targets_of(first_tip.healthy_plans());
