@@ -61,6 +61,15 @@ fn assert_renders_like_kustomize(cluster: &Cluster) {
     }
 }
 
+/// Deploys to staging, changes the base, and checks that production gets what staging has run.
+fn assert_stays_pinned_when_the_base_moves(cluster: &Cluster) {
+    commit_promotion(cluster);
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    commit_word(cluster, "two");
+    assert_promotes_the_first_word(cluster);
+}
+
 #[test]
 #[ignore = "needs the test cluster"]
 fn the_last_of_a_bases_duplicate_keys_counts() {
@@ -85,11 +94,7 @@ fn an_unreadable_base_is_named_by_its_address() {
 #[ignore = "needs the test cluster"]
 fn a_kustomization_with_a_duplicate_key_is_pinned() {
     let cluster = with_base("nameSuffix: -first\nnameSuffix: -${{ env.name }}\nresources: ['BASE?ref=main']");
-    commit_promotion(&cluster);
-    let _daemon = cluster.serve(&[]);
-    cluster.has_ended("succeeded");
-    commit_word(&cluster, "two");
-    assert_promotes_the_first_word(&cluster);
+    assert_stays_pinned_when_the_base_moves(&cluster);
 }
 
 #[test]
@@ -185,11 +190,7 @@ fn a_base_with_a_slash_after_its_host_is_pinned() {
     assert_renders_like_kustomize(&cluster);
 
     write_kustomization(&cluster, "resources: ['git@github.com/team/app?ref=main']\nnameSuffix: -${{ env.name }}");
-    commit_promotion(&cluster);
-    let _daemon = cluster.serve(&[]);
-    cluster.has_ended("succeeded");
-    commit_word(&cluster, "two");
-    assert_promotes_the_first_word(&cluster);
+    assert_stays_pinned_when_the_base_moves(&cluster);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{PROBE, SERVICE, V1, Widgets, deployment, file, identity_and_content, object};
 use crate::needs_cluster::{Cluster, TEST_CLUSTER, pipeline};
-use crate::support::{Output, assert_has};
+use crate::support::{Daemon, Output, assert_has};
 
 /// A deployment that fails after it has applied its manifests.
 fn failing() -> String {
@@ -149,15 +149,21 @@ fn versioned(name: &str, version: &str) -> String {
     object("v1", "ConfigMap", name, &format!("data: {{version: {version}}}"))
 }
 
+/// Deploys version `one` of the ConfigMap `api`, with the first cluster named by its context.
+fn deploy_to_first_cluster(cluster: &Cluster) -> Daemon {
+    let first = cluster.environment("", &format!("context: {}", cluster.admin("kubectl config current-context")));
+    cluster.commit(&[SERVICE, &first, &pipeline(""), &file(&versioned("api", "one"))].concat());
+    let daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    daemon
+}
+
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_failed_move_puts_back_what_it_took_over_in_the_new_cluster_and_only_there() {
     let cluster = Cluster::new();
     let second = SecondCluster::start(&cluster);
-    let first = cluster.environment("", &format!("context: {}", cluster.admin("kubectl config current-context")));
-    cluster.commit(&[SERVICE, &first, &pipeline(""), &file(&versioned("api", "one"))].concat());
-    let _daemon = cluster.serve(&[]);
-    cluster.has_ended("succeeded");
+    let _daemon = deploy_to_first_cluster(&cluster);
 
     // The target has a namesake of `api` in the old cluster, and someone else has one of `theirs`.
     cluster.admin("kubectl create configmap theirs --from-literal version=unrelated");
@@ -215,10 +221,7 @@ fn a_failed_move_rolls_back_the_helm_release_that_it_took_over_in_the_new_cluste
 fn a_failed_fix_of_a_move_undoes_the_release_that_gave_way_to_it_too() {
     let cluster = Cluster::new();
     let second = SecondCluster::start(&cluster);
-    let first = cluster.environment("", &format!("context: {}", cluster.admin("kubectl config current-context")));
-    cluster.commit(&[SERVICE, &first, &pipeline(""), &file(&versioned("api", "one"))].concat());
-    let _daemon = cluster.serve(&[]);
-    cluster.has_ended("succeeded");
+    let _daemon = deploy_to_first_cluster(&cluster);
 
     // The second cluster has no node, so this Deployment is never healthy, not even once it has been put back.
     let unready = deployment("", "").replace("replicas: 0", "replicas: 1");
