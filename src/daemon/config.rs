@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use super::clock::Clock;
 use super::git::SourceConfig;
+use super::record::branch::BranchConfig;
 use super::retention::Retention;
 use crate::runner::delegate::DelegateTimeouts;
 
 /// What the flags of `belay serve` come to.
 pub struct Config {
     pub source: SourceConfig,
+    pub record: Option<BranchConfig>,
     pub state: PathBuf,
     /// The first address that is free is used.
     pub listen: Vec<String>,

@@ -14,6 +14,7 @@ pub mod meters;
 pub mod notifications;
 mod project_identity;
 pub mod queries;
+pub mod record;
 pub mod registry;
 pub mod retention;
 pub mod serve;

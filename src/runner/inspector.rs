@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::logs::in_process::Log;
 use super::secrets::AttemptSecrets;
-use super::step_runner::{Condition, Observation, RemovalPlan, Resources, StepRunner, runner_of};
-use super::{Shared, remove_all};
+use super::step_runner::{Cache, Condition, Observation, RemovalPlan, Resources, StepRunner, runner_of};
+use super::{Shared, Sighting, remove_all};
 use crate::engine::Release;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::health::HealthChecks;
@@ -38,6 +38,12 @@ impl Inspector {
     ) -> Result<Option<Condition>, InspectionError> {
         let Some(runner) = declarative_runner(release) else { return Ok(None) };
         self.with_resources(release, |resources| runner.observe(resources, release, checks, observation))
+    }
+
+    /// Finds out what is on a target. `candidate` is the release that belay would take to be live there.
+    pub fn look(&self, candidate: &Release, round: &mut Cache) -> Result<Sighting, InspectionError> {
+        let Some(runner) = declarative_runner(candidate) else { return Ok(Sighting::Unobservable) };
+        self.with_resources(candidate, |resources| runner.look(resources, candidate, round))
     }
 
     /// Works out what removing a target would delete. `release` is the last one that changed the target.

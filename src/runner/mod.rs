@@ -17,6 +17,7 @@ mod pod;
 mod preview;
 mod script;
 mod secrets;
+mod sighting;
 mod step_runner;
 mod workspace;
 
@@ -36,6 +37,7 @@ pub use outputs::mask_outputs_in_log;
 pub use preview::{Document, LocalState, Preview, Previewer, TargetPreview};
 pub use script::interpreter;
 pub use secrets::AttemptSecrets;
+pub use sighting::{Sighting, Summary};
 pub use step_runner::{Cache, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
 pub use step_runner::{ScriptAccess, ScriptContext, StepRunner, Trees, runner_of, runners};
 pub use workspace::checkout::remove_all;

@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use super::{Attempt, Check, ExaminedStep, Previewer};
+use super::{Attempt, Check, ExaminedStep, Previewer, Sighting};
 use crate::base::snapshot::{ObjectId, Objects, RefName, Tree};
 use crate::engine::{Launch, Release, ReleaseId, Report};
 use crate::model::catalog::TargetId;
@@ -58,6 +58,11 @@ pub trait StepRunner: Sync {
         Ok(BTreeSet::new())
     }
 
+    /// Names this kind's own record of a target, if it keeps one, for the record in Git. It must hold no secret.
+    fn file_of_target(&self, _folder: &StateFolder, _target: &TargetId) -> Option<PathBuf> {
+        None
+    }
+
     /// Makes this kind's records agree with a restored backup. They may be a little later than its database.
     fn forget_missing_snapshots(&self, _folder: &StateFolder, _is_stored: &dyn Fn(ObjectId) -> bool) -> Fallible<()> {
         Ok(())
@@ -84,6 +89,13 @@ pub trait StepRunner: Sync {
         _observation: Observation,
     ) -> Fallible<Option<Condition>> {
         Err("its kind of step cannot be observed".into())
+    }
+
+    /// Finds out what is on a target, for a state that is new, restored or rebuilt. It changes nothing there.
+    ///
+    /// `candidate` is the release that belay would take to be live. `round` is shared by the targets of one search.
+    fn look(&self, _resources: &Resources, _candidate: &Release, _round: &mut Cache) -> Fallible<Sighting> {
+        Ok(Sighting::Unobservable)
     }
 
     /// Works out what removing a target would delete. `release` is the last one that changed the target.

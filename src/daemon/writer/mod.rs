@@ -54,6 +54,9 @@ pub const RAN_ONCE: &str = "ran-once";
 /// The setting that says that no daemon has run since the state was restored.
 pub const RESTORED: &str = "restored";
 
+/// The setting that says that the state was restored or rebuilt, and has yet to be compared with its targets.
+pub const MAY_BE_BEHIND: &str = "may-be-behind";
+
 const LARGEST_BATCH: usize = 256;
 /// Deadlines are on the wall clock, which can jump. It is read again at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);

@@ -66,6 +66,7 @@ impl TestDaemon {
         let folder = TempDir::new().unwrap();
         let config = Config {
             source: SourceConfig { location: "simulated".to_owned(), refs, ..SourceConfig::default() },
+            record: None,
             state: folder.path().to_owned(),
             listen: Vec::new(),
             has_tls: false,

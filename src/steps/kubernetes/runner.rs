@@ -11,7 +11,7 @@ use super::previewer::KubernetesPreviewer;
 use super::remove::plan::Removal;
 use super::render::kept_files::{copies_folder, copies_of};
 use super::state::holdings::{Holdings, holdings};
-use super::state::inventory::forget_missing_snapshots;
+use super::state::inventory::{Inventory, forget_missing_snapshots, owner_name};
 use super::{Host, attempt, doctor};
 use crate::base::snapshot::ObjectId;
 use crate::engine::{Launch, Release, ReleaseId, Report};
@@ -101,6 +101,10 @@ impl StepRunner for KubernetesRunner {
 
     fn releases_to_keep(&self, folder: &StateFolder, target: &TargetId) -> Fallible<BTreeSet<ReleaseId>> {
         Ok(holdings(folder, target)?.releases)
+    }
+
+    fn file_of_target(&self, folder: &StateFolder, target: &TargetId) -> Option<PathBuf> {
+        Some(Inventory::path(folder, &owner_name(target)))
     }
 
     fn forget_missing_snapshots(&self, folder: &StateFolder, is_stored: &dyn Fn(ObjectId) -> bool) -> Fallible<()> {

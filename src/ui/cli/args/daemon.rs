@@ -122,6 +122,7 @@ impl DaemonArgs {
             Retention { runs: self.keep_runs.0, logs: self.keep_logs.0, releases: self.keep_releases.into() };
         let config = Config {
             source,
+            record: None,
             state: state_folder::for_daemon(self.state)?,
             listen,
             public_url: self.public_url,

@@ -1,0 +1,3 @@
+//! The record: a copy in Git of all that the watched repository cannot tell.
+
+pub mod branch;
