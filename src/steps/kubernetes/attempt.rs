@@ -10,7 +10,7 @@ use super::host::{RepositoryFiles, StepScope};
 use super::kind::{KubernetesSpec, KubernetesStep, Operation};
 use super::observe::desired;
 use super::prune::{self, confirmation};
-use super::state::StepState;
+use super::state::{StateParts, StepState};
 use super::{Host, commands, helm, remove, rollback, strategies, traffic};
 use crate::base::expr::Datum;
 use crate::base::time::Time;
@@ -19,8 +19,6 @@ use crate::model::entities::{FailureKind, Stage};
 use crate::model::manifest::hooks::Moment;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
-use crate::steps::kubernetes::state::manifests::Manifests;
-use crate::steps::kubernetes::state::outputs::Outputs;
 use crate::steps::kubernetes::state::record::Record;
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::{Fallible, Fault, Unobserved};
@@ -57,7 +55,7 @@ fn open_and_attempt(launch: &Launch, host: &Host, journal: &mut Journal) -> Fall
     let files = if reads_files { RepositoryFiles::Needed } else { RepositoryFiles::Unneeded };
 
     host.with_renderer(&launch.context, Some(scope), files, |inputs| {
-        let inventory = Inventory::for_launch(host.folder, launch)?;
+        let mut inventory = Inventory::for_launch(host.folder, launch)?;
         let apply_timeout = context::apply_timeout(inputs)?;
         let connection = Connection::open(inputs, inventory.context_for(launch), host.tools.observer, apply_timeout)?;
         let Connection { api, namespace } = &connection;
@@ -67,10 +65,8 @@ fn open_and_attempt(launch: &Launch, host: &Host, journal: &mut Journal) -> Fall
         let began = journal.decide("began", || Ok(Time::now()))?;
         let claims = host.claims.hold(api, inventory.owner());
         let step = StepContext::new(launch, host, inputs, &connection, &claims, &target, began)?;
-        let mut state =
-            StepState { journal, inventory, record, outputs: Outputs::default(), manifests: Manifests::default() };
-        enlist_adopted(&step, &state.record, &mut state.inventory)?;
-        attempt(&step, &mut state)
+        enlist_adopted(&step, &record, &mut inventory)?;
+        attempt(&step, &mut StepState::new(journal, inventory, record))
     })
 }
 
@@ -141,7 +137,7 @@ fn enlist_adopted(step: &StepContext, record: &Record, inventory: &mut Inventory
 }
 
 fn attempt(step: &StepContext, state: &mut StepState) -> Fallible<Report> {
-    if step.launch().is_retried_after_outage && !state.journal.has_changed_things() {
+    if step.launch().is_retried_after_outage && !state.journal().has_changed_things() {
         check_reach(step)?;
     }
     if let Some(question) = confirmation::question(step, state)? {
@@ -153,11 +149,11 @@ fn attempt(step: &StepContext, state: &mut StepState) -> Fallible<Report> {
         waves::check_hooks(step, state)?;
     }
     let Err(fault) = perform(step, state) else {
-        return Ok(Report::Succeeded(state.outputs.take()));
+        return Ok(Report::Succeeded(state.outputs_mut().take()));
     };
     let has_failed = !matches!(fault, Fault::Stopped | Fault::GaveWay(_) | Fault::Unreachable(_));
     if has_failed
-        && state.journal.has_changed_things()
+        && state.journal().has_changed_things()
         && let Err(hook_fault) = waves::run_hooks(step, state, Moment::AfterFailure)
     {
         step.say(&format!("warning: {hook_fault}"));
@@ -207,10 +203,13 @@ fn perform(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         Operation::Scale => commands::patch::scale(step, state),
         Operation::Patch => commands::patch::patch(step, state),
         Operation::Rollout => commands::rollout::rollout(step, state),
-        Operation::SteadyState => commands::await_steady_state(step, &state.inventory, &state.record),
+        Operation::SteadyState => commands::await_steady_state(step, state.inventory(), state.record()),
         Operation::Render => state.render(step).map(drop),
         Operation::DryRun => commands::preview::dry_run(step, state),
-        Operation::Diff => commands::preview::diff(step, &state.inventory, &mut state.outputs),
+        Operation::Diff => {
+            let StateParts { inventory, outputs, .. } = state.parts();
+            commands::preview::diff(step, inventory, outputs)
+        }
         Operation::Tidy => prune::tidy(step, state),
         Operation::Remove => remove::remove(step, state),
     }

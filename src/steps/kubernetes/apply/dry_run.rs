@@ -21,20 +21,20 @@ const TIME_FOR_A_KIND: Duration = Duration::from_secs(10);
 /// Finds every reason that the server or another target has to refuse, and changes nothing.
 pub fn check(step: &StepContext, state: &StepState, entries: Vec<Entry>) -> Fallible<Vec<Change>> {
     for entry in &entries {
-        claims::reserve(step, &state.inventory, &entry.key(), &entry.object.locate(""))?;
+        claims::reserve(step, state.inventory(), &entry.key(), &entry.object.locate(""))?;
     }
-    let mut changes = survey::changes(step, &state.inventory, entries)?;
+    let mut changes = survey::changes(step, state.inventory(), entries)?;
     for change in &changes {
         if let Some(live) = change.live() {
-            claims::claim(step, &state.inventory, &change.entry().object, live)?;
+            claims::claim(step, state.inventory(), &change.entry().object, live)?;
         }
     }
     // A Job that an earlier try has started is not started again, even if it has been cleaned up since.
-    changes.retain(|change| !state.journal.is_done(&change.started_note()));
+    changes.retain(|change| !state.journal().is_done(&change.started_note()));
     if !step.skips_server_dry_run()? {
         for index in 0..changes.len() {
             let change = &changes[index];
-            let trial = EarlyTrial::new(change, &changes[..index], state.manifests.hooks(), step.namespace());
+            let trial = EarlyTrial::new(change, &changes[..index], state.manifests().hooks(), step.namespace());
             let outcome = try_early(step.api(), change, &trial)?;
             changes[index].set_outcome(outcome);
         }

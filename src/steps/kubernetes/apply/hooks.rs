@@ -14,10 +14,10 @@ use crate::model::manifest::hooks::{self, Hook, Moment};
 use crate::model::manifest::{OWNER, Object, fields, text};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::ownership::{Ownership, annotated_owner, claims};
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::record::{Entry, Record};
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::system::cluster::{self, Address, RefusalKind, WaitOptions};
 use crate::system::progress::{Fallible, Fault};
 
@@ -50,7 +50,8 @@ pub struct HookRunner<'a> {
 
 impl<'a> HookRunner<'a> {
     pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
-        Self { step, inventory: &state.inventory, journal: state.journal, record: &mut state.record }
+        let StateParts { journal, inventory, record, .. } = state.parts();
+        Self { step, inventory, journal, record }
     }
 
     /// Runs those that are due, one after another, until one fails.
@@ -120,7 +121,7 @@ impl<'a> HookRunner<'a> {
         let name = format!("{phase} hook {}", hook.object.key());
         let id = format!("{name} in {}", hook.object.key().namespace);
         let ended = format!("ended {id}");
-        let has_run_in_release = self.step.is_deploying() && self.record.own_work().hooks_run.contains(&id);
+        let has_run_in_release = self.step.is_deploying() && self.record.own_work().has_run_hook(&id);
         if has_run_in_release || self.journal.is_done(&ended) {
             return Ok(());
         }

@@ -16,25 +16,27 @@ use crate::system::progress::Fallible;
 
 /// Returns the report of a step whose objects have not become healthy.
 pub fn report(step: &StepContext, state: &mut StepState, problem: &str) -> Report {
-    if !state.journal.has_changed_things() {
+    if !state.journal().has_changed_things() {
         return Report::Refused(problem.to_owned());
     }
     let message = format!("failed: {problem}");
     let is_first_deployment = step.is_deploying() && step.launch().live.is_none() && step.launch().stage.release;
-    if !is_first_deployment || first_deployment::has_takeover_to_undo(step, &state.inventory) {
+    if !is_first_deployment || first_deployment::has_takeover_to_undo(step, state.inventory()) {
         return Report::Failed(message, BTreeMap::new());
     }
     // If belay cannot find out, it claims the less.
     let is_complete = lacks_only_health(step, state).unwrap_or(false) && conclude(step, state).is_ok();
     Report::Unhealthy {
         message,
-        outputs: state.outputs.take(),
+        outputs: state.outputs_mut().take(),
         late_health: if is_complete { LateHealth::MakesItLive } else { LateHealth::LeavesWorkUndone },
     }
 }
 
 fn lacks_only_health(step: &StepContext, state: &StepState) -> Fallible<bool> {
-    let StepState { inventory, record, manifests, .. } = state;
+    let inventory = state.inventory();
+    let record = state.record();
+    let manifests = state.manifests();
     let ends_with_health =
         matches!(step.operation(), Operation::Deploy | Operation::Rolling | Operation::Apply | Operation::HelmDeploy);
     if !ends_with_health || step.inputs().flag("test")? {
@@ -61,7 +63,8 @@ fn lacks_only_health(step: &StepContext, state: &StepState) -> Fallible<bool> {
 /// Stores and publishes what a success would have, since no step runs if the release becomes live later.
 fn conclude(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     recording::conclude(step, state, &[])?;
-    state.outputs.publish_workloads("managedWorkloads", &awaited(state.record.entries()));
-    state.inventory.settle(step.release(), step.snapshot());
-    state.inventory.save(step)
+    let addresses = awaited(state.record().entries());
+    state.outputs_mut().publish_workloads("managedWorkloads", &addresses);
+    state.inventory_mut().settle(step.release(), step.snapshot());
+    state.save_inventory(step)
 }

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use crate::model::manifest::{Object, fields};
 use crate::steps::kubernetes::context::StepContext;
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::record::Record;
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::system::cluster::{Address, Patch, RefusalKind};
 use crate::system::progress::Fallible;
 
@@ -18,7 +18,8 @@ pub struct Patcher<'a> {
 
 impl<'a> Patcher<'a> {
     pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
-        Self { step, journal: state.journal, record: &mut state.record }
+        let StateParts { journal, record, .. } = state.parts();
+        Self { step, journal, record }
     }
 
     /// Tries the patch first, so that a refusal leaves the step as one that has changed nothing.

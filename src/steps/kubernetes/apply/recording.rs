@@ -7,11 +7,11 @@ use crate::model::manifest::hooks::Hook;
 use crate::model::manifest::{Key, Object};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::prune::other_steps::{SameSource, find_unwanted};
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part};
 use crate::steps::kubernetes::state::manifests::Manifests;
 use crate::steps::kubernetes::state::outputs::Outputs;
 use crate::steps::kubernetes::state::record::{Entry, Record};
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
 
@@ -31,9 +31,10 @@ pub fn record_deployment(
     entries: Vec<Entry>,
     coverage: Coverage,
 ) -> Fallible<()> {
-    record_hooks(step, &state.manifests, &mut state.inventory, &mut state.record);
-    record_objects(step, &state.manifests, &state.inventory, &mut state.record, entries, coverage)?;
-    state.record.note_secret_sources(step);
+    let StateParts { manifests, inventory, record, .. } = state.parts();
+    record_hooks(step, manifests, inventory, record);
+    record_objects(step, manifests, inventory, record, entries, coverage)?;
+    record.note_secret_sources(step);
     Ok(())
 }
 
@@ -86,10 +87,10 @@ pub fn record_objects(
 pub fn conclude(step: &StepContext, state: &mut StepState, addresses: &[Address]) -> Fallible<()> {
     waves::finish(step, state, addresses)?;
     if step.prunes()? {
-        state.record.allow_pruning(&step.name());
+        state.record_mut().allow_pruning(&step.name());
     }
-    publish_release(step, &mut state.outputs, addresses);
-    state.record.save(step)
+    publish_release(step, state.outputs_mut(), addresses);
+    state.save_record(step)
 }
 
 pub fn publish_release(step: &StepContext, outputs: &mut Outputs, addresses: &[Address]) {

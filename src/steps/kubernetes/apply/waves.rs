@@ -17,20 +17,20 @@ use crate::system::progress::Fallible;
 /// Tries the hooks that the deployment would run, and changes nothing.
 pub fn check_hooks(step: &StepContext, state: &StepState) -> Fallible<()> {
     let is_due = |hook: Hook| hook.is_of_deployment() || hook.name_for(Moment::AfterFailure).is_some();
-    let mut due = own_hooks(step, &state.manifests);
+    let mut due = own_hooks(step, state.manifests());
     due.retain(|object| Hook::of(object).is_some_and(is_due));
-    super::hooks::check(step, &state.inventory, &due)
+    super::hooks::check(step, state.inventory(), &due)
 }
 
 /// Runs those of the step's hooks that are due at a moment.
 pub fn run_hooks(step: &StepContext, state: &mut StepState, moment: Moment) -> Fallible<()> {
-    let hooks = own_hooks(step, &state.manifests);
+    let hooks = own_hooks(step, state.manifests());
     HookRunner::new(step, state).run(&hooks, moment)
 }
 
 /// Runs the hooks that come before any object, and returns the changes as they stand after that.
 pub fn begin(step: &StepContext, state: &mut StepState, changes: Vec<Change>) -> Fallible<Vec<Change>> {
-    if hooks::due(&own_hooks(step, &state.manifests), Moment::BeforeApplying).is_empty() {
+    if hooks::due(&own_hooks(step, state.manifests()), Moment::BeforeApplying).is_empty() {
         return Ok(changes);
     }
     let (foundation, rest) = changes.into_iter().partition(|change| hooks::wave(change.object()) == hooks::FOUNDATION);
@@ -43,7 +43,7 @@ pub fn begin(step: &StepContext, state: &mut StepState, changes: Vec<Change>) ->
 pub fn write(step: &StepContext, state: &mut StepState, changes: Vec<Change>) -> Fallible<()> {
     let changes = begin(step, state, changes)?;
     let runs_wave_hooks = !step.operation().is_canary();
-    let wave_hooks = if runs_wave_hooks { state.manifests.hooks() } else { &[] };
+    let wave_hooks = if runs_wave_hooks { state.manifests().hooks() } else { &[] };
     let mut waves = plan::waves(changes, wave_hooks).into_iter().peekable();
     while let Some(Wave { number, changes, awaited }) = waves.next() {
         Writer::new(step, state).write(changes)?;
@@ -63,7 +63,7 @@ pub fn finish(step: &StepContext, state: &mut StepState, addresses: &[Address]) 
     run_hooks(step, state, Moment::AfterApplying)?;
     wait::await_health(step, addresses)?;
     run_hooks(step, state, Moment::AfterHealth)?;
-    let hooks = own_hooks(step, &state.manifests);
+    let hooks = own_hooks(step, state.manifests());
     HookRunner::new(step, state).delete_argos_succeeded(&hooks)
 }
 

@@ -9,10 +9,10 @@ use crate::model::manifest::{CONFIG_HASH, Object, text};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::guard;
 use crate::steps::kubernetes::ownership::Ownership;
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::record::{Entry, Record};
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::steps::kubernetes::traffic::weights::is_detoured;
 use crate::system::cluster::{self, Address, RefusalKind, WaitOptions};
 use crate::system::progress::{Fallible, Fault};
@@ -28,7 +28,8 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
-        Self { step, journal: state.journal, inventory: &mut state.inventory, record: &mut state.record }
+        let StateParts { journal, inventory, record, .. } = state.parts();
+        Self { step, journal, inventory, record }
     }
 
     /// Notes the objects in the inventory, and makes the step's namespace if they need it.
@@ -55,7 +56,7 @@ impl<'a> Writer<'a> {
 
     /// Keeps a copy of each object that was there before belay, for a rollback to put back.
     fn note_takeovers(&mut self, changes: &[Change]) -> Fallible<()> {
-        let found = plan::takeovers(self.inventory, self.step.release(), &self.record.own_work().taken_over, changes);
+        let found = plan::takeovers(self.inventory, self.step.release(), self.record.own_work().taken_over(), changes);
         if found.is_empty() {
             return Ok(());
         }

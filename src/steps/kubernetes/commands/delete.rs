@@ -25,7 +25,7 @@ pub fn delete(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         }
         return Ok(());
     }
-    state.record.retain_entries(|entry| addresses.iter().all(|address| address.key != entry.key()));
+    state.record_mut().retain_entries(|entry| addresses.iter().all(|address| address.key != entry.key()));
     if is_whole_release {
         RouteEditor::new(step, state).end_detours()?;
         Deleter::new(step, state).delete_where(|item| !item.key().is("Namespace"))?;
@@ -34,12 +34,12 @@ pub fn delete(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let mut found = Vec::new();
     for address in &addresses {
         if step.api().get(address)?.is_some() {
-            found.push((address, super::read_editable(step, &state.inventory, address)?));
+            found.push((address, super::read_editable(step, state.inventory(), address)?));
         } else {
             step.say(&format!("{} is not there", address.key));
         }
     }
-    state.record.save(step)?;
+    state.save_record(step)?;
     for (address, live) in &found {
         Deleter::new(step, state).delete_by_request(address, live)?;
     }
@@ -68,7 +68,7 @@ fn read_request(step: &StepContext, state: &mut StepState) -> Fallible<Request> 
     }
     if is_whole_release {
         check_release(step, selection.as_deref())?;
-        addresses.extend(state.inventory.items().iter().map(|item| item.address.clone()));
+        addresses.extend(state.inventory().items().iter().map(|item| item.address.clone()));
     } else if addresses.is_empty() {
         return Err("it names nothing to delete; give `resources` or `manifests`".into());
     }

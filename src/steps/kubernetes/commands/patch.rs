@@ -16,8 +16,8 @@ const PATCHED_BY: &str = "belay/patched-by";
 
 pub fn scale(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let address = workload(step)?;
-    let live = super::read_editable(step, &state.inventory, &address)?;
-    let replicas: u64 = state.journal.decide("replicas", || step.inputs().instances(pods::replicas(&live)))?;
+    let live = super::read_editable(step, state.inventory(), &address)?;
+    let replicas: u64 = state.journal_mut().decide("replicas", || step.inputs().instances(pods::replicas(&live)))?;
     Patcher::new(step, state).try_and_patch(&address, &live, Patch::Merge, &json!({"spec": {"replicas": replicas}}))?;
     step.say(&format!("{} scaled to {replicas}", address.key));
     wait::await_health(step, &[address])
@@ -25,11 +25,11 @@ pub fn scale(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 
 pub fn patch(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let address = workload(step)?;
-    let live = super::read_editable(step, &state.inventory, &address)?;
+    let live = super::read_editable(step, state.inventory(), &address)?;
     let mut patches = step.inputs().documents_in("files")?;
     patches.extend(step.inputs().document("content")?);
     let format = choose_format(step.inputs().word("strategy")?.as_deref(), &address.key, &patches)?;
-    let mark = state.journal.decide("mark", || Ok(format!("{} {}", step.launch().attempt, Time::now().0)))?;
+    let mark = state.journal_mut().decide("mark", || Ok(format!("{} {}", step.launch().attempt, Time::now().0)))?;
 
     let mut patcher = Patcher::new(step, state);
     if format != Patch::Json {

@@ -6,16 +6,16 @@ use crate::model::manifest::{self, array, pods, text};
 use crate::steps::kubernetes::apply::patch::Patcher;
 use crate::steps::kubernetes::apply::wait;
 use crate::steps::kubernetes::context::StepContext;
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::steps::kubernetes::strategies::colours::POD_HASH;
 use crate::system::cluster::{self, Address, Patch};
 use crate::system::progress::Fallible;
 
 pub fn rollout(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let command = step.inputs().word("command")?.unwrap_or_default();
-    let mut addresses = super::named_or_own(step, &state.inventory, &state.record)?;
+    let mut addresses = super::named_or_own(step, state.inventory(), state.record())?;
     addresses.retain(|address| pods::rolls(&address.key));
     if addresses.is_empty() {
         return Err("it has no Deployment, StatefulSet or DaemonSet; name one under `resources`".into());
@@ -24,10 +24,13 @@ pub fn rollout(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         match command.as_str() {
             "status" => {}
             "history" => list_revisions(step, address)?,
-            "restart" => restart(step, state.journal, &state.inventory, address)?,
+            "restart" => {
+                let StateParts { journal, inventory, .. } = state.parts();
+                restart(step, journal, inventory, address)?;
+            }
             "undo" => undo(step, state, address)?,
             "pause" | "resume" => {
-                let live = super::read_editable(step, &state.inventory, address)?;
+                let live = super::read_editable(step, state.inventory(), address)?;
                 let patch = json!({"spec": {"paused": (command == "pause").then_some(true)}});
                 Patcher::new(step, state).try_and_patch(address, &live, Patch::Merge, &patch)?;
                 step.say(&format!("{} {command}d", address.key));
@@ -65,9 +68,9 @@ fn restart(step: &StepContext, journal: &mut Journal, inventory: &Inventory, add
 
 fn undo(step: &StepContext, state: &mut StepState, address: &Address) -> Fallible<()> {
     let key = &address.key;
-    let live = super::read_editable(step, &state.inventory, address)?;
+    let live = super::read_editable(step, state.inventory(), address)?;
     let revisions = cluster::revisions(step.api(), &live)?;
-    let name: Value = state.journal.decide(&key.to_string(), || match revisions.iter().rev().nth(1) {
+    let name: Value = state.journal_mut().decide(&key.to_string(), || match revisions.iter().rev().nth(1) {
         Some((_, before_last)) => Ok(before_last["metadata"]["name"].clone()),
         None => Err(format!("{key} has no earlier revision").into()),
     })?;

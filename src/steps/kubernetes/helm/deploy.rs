@@ -22,7 +22,7 @@ use crate::system::progress::{Fallible, Fault};
 
 pub fn deploy_chart(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let release = step.helm_release()?;
-    history::claim(step, &state.inventory, &release)?;
+    history::claim(step, state.inventory(), &release)?;
     let changes = check_with_definitions(step, state, &release)?;
     if step.is_dry_run() {
         dry_run::report(step, &changes);
@@ -36,7 +36,7 @@ pub fn deploy_chart(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 
     let entries = installed_entries(step, state, &release, &changes)?;
     recording::record_deployment(step, state, entries.clone(), Coverage::Whole)?;
-    state.record.save(step)?;
+    state.save_record(step)?;
     undo_hand_edits(step, &mut Writer::new(step, state), &entries)?;
     recording::conclude(step, state, &awaited(&entries))?;
     cli::test(step, &release)
@@ -45,7 +45,7 @@ pub fn deploy_chart(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 /// Checks the chart's objects. Unless it is a dry run, the step then upgrades the CRDs in `crds/`, and checks again.
 fn check_with_definitions(step: &StepContext, state: &mut StepState, release: &HelmRelease) -> Fallible<Vec<Change>> {
     let mut objects = state.render(step)?;
-    let outdated = OutdatedDefinitions::find(step.api(), step.inputs(), state.manifests.definitions().to_vec())?;
+    let outdated = OutdatedDefinitions::find(step.api(), step.inputs(), state.manifests().definitions().to_vec())?;
     // The objects of their kinds can be tried only once they are written.
     objects.retain(|object| !outdated.define(&object.key()));
     let changes = dry_run::check(step, state, step.entries_in(Some(release), objects, Part::Main))?;
@@ -57,9 +57,9 @@ fn check_with_definitions(step: &StepContext, state: &mut StepState, release: &H
     if step.is_dry_run() || outdated.is_empty() {
         return Ok(changes);
     }
-    state.journal.begin_changes()?;
+    state.journal_mut().begin_changes()?;
     outdated.write(step.api())?;
-    state.manifests.discard();
+    state.discard_manifests();
     let objects = state.render(step)?;
     dry_run::check(step, state, step.entries_in(Some(release), objects, Part::Main))
 }
@@ -73,7 +73,7 @@ fn installed_entries(
 ) -> Fallible<Vec<Entry>> {
     let mut objects = match step.inputs().tools.run(&mut cli::command(step, "get manifest", release)?) {
         Ok(manifest) => step.inputs().read_release(&manifest, &release.name)?,
-        Err(Fault::Other(said)) if is_cluster_outage(&said) => state.manifests.objects().to_vec(),
+        Err(Fault::Other(said)) if is_cluster_outage(&said) => state.manifests().objects().to_vec(),
         Err(fault) => return Err(fault),
     };
     step.api().assign_namespaces(&mut objects, step.namespace())?;
@@ -104,7 +104,7 @@ pub fn write_partly_as(
     release: &HelmRelease,
     changes: Vec<Change>,
 ) -> Fallible<()> {
-    history::claim(step, &state.inventory, release)?;
+    history::claim(step, state.inventory(), release)?;
     let changes = waves::begin(step, state, changes)?;
     let (in_release, direct): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.entry().is_in(release));
     Writer::new(step, state).write(direct)?;

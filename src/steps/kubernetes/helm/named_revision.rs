@@ -10,15 +10,16 @@ use crate::steps::kubernetes::apply::write::Writer;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::rollback::secrets::Rotated;
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Inventory, Part};
 use crate::steps::kubernetes::state::record::{Entry, Record, awaited, objects_of};
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::system::progress::Fallible;
 
 pub fn deploy(step: &StepContext, state: &mut StepState, number: u64) -> Fallible<()> {
     let release = step.helm_release()?;
     let mut as_kept = read_revision(step, &release, number)?;
-    let reference = reference_record(step, &mut state.inventory, &state.record, &release, number)?;
+    let StateParts { inventory, record, .. } = state.parts();
+    let reference = reference_record(step, inventory, record, &release, number)?;
     let mut as_current = as_kept.clone();
     for (kept, current) in as_kept.iter_mut().zip(&mut as_current) {
         take_secrets(current, &reference);
@@ -26,24 +27,24 @@ pub fn deploy(step: &StepContext, state: &mut StepState, number: u64) -> Fallibl
     }
     let has_old_secrets = !have_same_objects(&as_kept, &as_current);
     // If a secret is the only difference, the step is there to undo its rotation.
-    let live: Vec<Entry> = state.record.entries_of(&release).cloned().collect();
+    let live: Vec<Entry> = state.record().entries_of(&release).cloned().collect();
     let restores_secrets = has_old_secrets && have_same_objects(&as_current, &live);
 
     let entries = if has_old_secrets && !restores_secrets {
         step.say(&format!("revision {number} gets the current value of each secret"));
-        let changes = survey::changes(step, &state.inventory, as_current.clone())?;
+        let changes = survey::changes(step, state.inventory(), as_current.clone())?;
         install_objects(step, state, &release, step.release(), &changes)?;
         as_current
     } else {
         RevisionMaker::new(step, state, &release, step.release()).roll_back(number, &objects_of(&as_kept))?;
-        let changes = survey::changes(step, &state.inventory, as_kept.clone())?;
+        let changes = survey::changes(step, state.inventory(), as_kept.clone())?;
         Writer::new(step, state).enlist(&changes)?;
         as_kept
     };
-    let StepState { manifests, inventory, record, .. } = state;
+    let StateParts { manifests, inventory, record, .. } = state.parts();
     recording::record_objects(step, manifests, inventory, record, entries.clone(), Coverage::Whole)?;
     record.set_secret_sources(reference.secret_sources().cloned());
-    record.has_restored_secrets = restores_secrets;
+    record.set_restored_secrets(restores_secrets);
     undo_hand_edits(step, &mut Writer::new(step, state), &entries)?;
     recording::conclude(step, state, &awaited(&entries))?;
     cli::test(step, &release)

@@ -19,7 +19,7 @@ pub fn restore_release(
     let entries: Vec<Entry> = record.entries_of(release).cloned().collect();
     let holds = record.revision_holder(release);
     let revisions = history::list(step.api(), release)?;
-    let chart = state.inventory.chart_mut(release);
+    let chart = state.inventory_mut().chart_mut(release);
     let is_untouched = chart.attempted == 0 && !revisions.is_empty();
     let known = chart.revisions.get(&holds).copied();
 
@@ -38,6 +38,6 @@ pub fn restore_release(
         // Helm keeps only its last ten revisions.
         None => {}
     }
-    let changes = survey::changes(step, &state.inventory, entries)?;
+    let changes = survey::changes(step, state.inventory(), entries)?;
     install_objects(step, state, release, holds, &changes)
 }

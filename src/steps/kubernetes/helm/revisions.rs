@@ -16,10 +16,10 @@ use crate::steps::kubernetes::apply::hook_failure;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::Operation;
 use crate::steps::kubernetes::render::{HelmRelease, is_cluster_outage};
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Inventory, NO_RELEASE};
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::outputs::Outputs;
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::system::cluster::GatewayRules;
 use crate::system::progress::{Fallible, Fault};
 
@@ -47,7 +47,7 @@ impl<'a> RevisionMaker<'a> {
         release: &'a HelmRelease,
         holds: ReleaseId,
     ) -> Self {
-        let StepState { journal, inventory, outputs, .. } = state;
+        let StateParts { journal, inventory, outputs, .. } = state.parts();
         Self { step, journal, inventory, outputs, release, holds }
     }
 

@@ -21,17 +21,17 @@ pub enum Spare {
 pub fn uninstall_named(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let release = step.helm_release()?;
     uninstall(step, state, &release, Spare::WhatOthersOwn)?;
-    state.record.retain_entries(|entry| !entry.is_in(&release));
-    state.record.save(step)
+    state.record_mut().retain_entries(|entry| !entry.is_in(&release));
+    state.save_record(step)
 }
 
 /// Helm deletes all that its release lists. So if an object must stay, belay deletes the rest by itself.
 pub fn uninstall(step: &StepContext, state: &mut StepState, release: &HelmRelease, spare: Spare) -> Fallible<()> {
-    let may_use_helm = !has_object_to_spare(step, &state.inventory, release, spare)?;
-    if history::claim(step, &state.inventory, release)?.is_empty() {
+    let may_use_helm = !has_object_to_spare(step, state.inventory(), release, spare)?;
+    if history::claim(step, state.inventory(), release)?.is_empty() {
         step.say(&format!("there is no Helm release `{}`", release.name));
     } else if may_use_helm {
-        state.journal.begin_changes()?;
+        state.journal_mut().begin_changes()?;
         let mut helm = cli::command(step, "uninstall", release)?;
         helm.args(step.inputs().arguments("flags")?);
         let output = cli::run(step, &mut helm, release, &GatewayRules::default())?;

@@ -14,9 +14,9 @@ pub fn dropped_by(step: &StepContext, state: &StepState, entries: &[Entry]) -> F
     if !step.prunes()? {
         return Ok(Vec::new());
     }
-    let work = state.record.own_work().after(step, &state.manifests, entries.iter().map(Entry::key));
-    let leaving = find_unwanted(step, &state.inventory, &work, SameSource::MayYetRun, is_autoscaler)?;
-    in_the_way(step.api(), &state.inventory, entries, |item| leaving.contains(item.key()))
+    let work = state.record().own_work().after(step, state.manifests(), entries.iter().map(Entry::key));
+    let leaving = find_unwanted(step, state.inventory(), &work, SameSource::MayYetRun, is_autoscaler)?;
+    in_the_way(step.api(), state.inventory(), entries, |item| leaving.contains(item.key()))
 }
 
 /// Lists the autoscalers that are leaving, and that scale a workload whose entry has replicas.

@@ -27,7 +27,7 @@ pub fn question(step: &StepContext, state: &mut StepState) -> Fallible<Option<St
         let must_ask = !step.is_dry_run() && loss.is_mass_deletion();
         return Ok(must_ask.then(|| format!("it would delete {}", loss.describe())));
     }
-    if loss.doomed.is_empty() && !state.manifests.hooks().is_empty() {
+    if loss.doomed.is_empty() && !state.manifests().hooks().is_empty() {
         return Ok(None);
     }
     if loss.doomed.is_empty() || operation == Operation::Apply {
@@ -49,21 +49,21 @@ pub struct Loss {
 impl Loss {
     /// Leaves `doomed` empty where too little is missing for there to be a question.
     fn foresee(step: &StepContext, state: &StepState, rendered: BTreeSet<Key>) -> Fallible<Self> {
-        let hooks: BTreeSet<Key> = state.manifests.hooks().iter().map(Object::key).collect();
+        let hooks: BTreeSet<Key> = state.manifests().hooks().iter().map(Object::key).collect();
         let is_counted = |item: &Item| {
             matches!(item.part, Part::Main | Part::Extra)
                 && item.last != step.release()
                 && !item.is_inherited
                 && !hooks.contains(item.key())
         };
-        let counted = state.inventory.items().iter().filter(|item| is_counted(item));
+        let counted = state.inventory().items().iter().filter(|item| is_counted(item));
         let present: BTreeSet<Key> = counted.map(|item| item.key().clone()).collect();
         let misses_many = present.difference(&rendered).count() >= FEWEST_IN_A_MASS;
 
         let mut doomed = BTreeSet::new();
         if step.prunes()? && (rendered.is_empty() || (misses_many && !step.is_dry_run())) {
-            let work = state.record.own_work().after(step, &state.manifests, rendered.iter().cloned());
-            doomed = find_unwanted(step, &state.inventory, &work, SameSource::MayYetRun, is_counted)?;
+            let work = state.record().own_work().after(step, state.manifests(), rendered.iter().cloned());
+            doomed = find_unwanted(step, state.inventory(), &work, SameSource::MayYetRun, is_counted)?;
         }
         Ok(Self { present, rendered, doomed })
     }

@@ -13,10 +13,10 @@ use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::history;
 use crate::steps::kubernetes::ownership::Ownership;
 use crate::steps::kubernetes::render::HelmRelease;
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item};
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::outputs::Outputs;
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::system::cluster::{self, Address};
 use crate::system::progress::Fallible;
 
@@ -30,7 +30,8 @@ pub struct Deleter<'a> {
 
 impl<'a> Deleter<'a> {
     pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
-        Self { step, journal: state.journal, inventory: &mut state.inventory, outputs: &mut state.outputs }
+        let StateParts { journal, inventory, outputs, .. } = state.parts();
+        Self { step, journal, inventory, outputs }
     }
 
     pub fn delete_listed(&mut self, doomed: &[Address]) -> Fallible<()> {

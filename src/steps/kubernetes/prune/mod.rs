@@ -18,7 +18,7 @@ use super::helm::history;
 use super::ownership::Ownership;
 use super::ownership::moves::{self, Move};
 use super::rollback::first_deployment;
-use super::state::StepState;
+use super::state::{StateParts, StepState};
 use super::strategies::colours;
 use crate::model::manifest::{OWNER, fields};
 use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part};
@@ -35,22 +35,23 @@ pub fn tidy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         return tidy_after_failure(step, state);
     }
     if !step.host().folder.applied(step.release()).exists() {
-        state.record.save(step)?;
+        state.save_record(step)?;
     }
-    take_over_inherited(step, state.journal, &mut state.inventory, &state.record)?;
+    let StateParts { journal, inventory, record, .. } = state.parts();
+    take_over_inherited(step, journal, inventory, record)?;
     let mut pruned = Ok(());
-    if plan::is_due(&state.record, step.release()) {
+    if plan::is_due(state.record(), step.release()) {
         let doomed = find_prunable(step, state)?;
         pruned = prune(step, state, &doomed);
         if doomed.is_empty() {
             step.say("there is nothing to prune");
         }
     }
-    if !state.record.awaits_swap() {
-        state.inventory.take_pinned();
+    if !state.record().awaits_swap() {
+        state.inventory_mut().take_pinned();
     }
-    state.inventory.settle(step.release(), step.snapshot());
-    state.inventory.save(step)?;
+    state.inventory_mut().settle(step.release(), step.snapshot());
+    state.save_inventory(step)?;
     pruned
 }
 
@@ -64,7 +65,7 @@ fn tidy_after_failure(step: &StepContext, state: &mut StepState) -> Fallible<()>
 
 /// Lists what the release no longer wants, but for objects that have moved to a target which has yet to take them.
 fn find_prunable(step: &StepContext, state: &mut StepState) -> Fallible<Vec<Address>> {
-    let StepState { inventory, record, outputs, .. } = state;
+    let StateParts { inventory, record, outputs, .. } = state.parts();
     let is_unrecorded = |item: &Item| plan::is_unrecorded(record, item);
     let unwanted = find_unwanted(step, inventory, record.own_work(), SameSource::IsReplaced, is_unrecorded)?;
     let ownership = Ownership::of(step, inventory);

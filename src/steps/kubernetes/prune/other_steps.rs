@@ -9,7 +9,7 @@ use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::KubernetesSpec;
 use crate::steps::kubernetes::render::{KubernetesPreview, Renderer};
 use crate::steps::kubernetes::state::inventory::{Inventory, Item};
-use crate::steps::kubernetes::state::record::OwnWork;
+use crate::steps::kubernetes::state::own_work::OwnWork;
 use crate::system::progress::Fallible;
 
 /// How to take a step of this deployment that has not run, and has the same source as one that has.
@@ -51,14 +51,14 @@ fn gather(step: &StepContext, work: &OwnWork, same_source: SameSource) -> Fallib
         let render = |renderer: &Renderer| {
             let source = renderer.applier().source;
             let may_yet_run = is_own && same_source == SameSource::MayYetRun;
-            if work.sources.contains(&source) && !may_yet_run {
+            if work.has_applied_source(&source) && !may_yet_run {
                 return Ok(None);
             }
             let renders = renderer.render_offline()?.iter().map(Object::key).collect();
             Ok(Some(OtherStep { source, renders }))
         };
         for found @ (stage, other, _) in spec.applying_kubernetes_steps() {
-            if is_own && work.steps.contains(&(stage.id.clone(), other.id.clone())) {
+            if is_own && work.has_run_step(&(stage.id.clone(), other.id.clone())) {
                 continue;
             }
             match preview.with_renderer_of(spec, Some(found), render) {

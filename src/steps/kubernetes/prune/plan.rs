@@ -10,7 +10,8 @@ use crate::model::manifest::Key;
 use crate::steps::kubernetes::ownership::names::{is_named_after, is_same_object};
 use crate::steps::kubernetes::render::Applier;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part};
-use crate::steps::kubernetes::state::record::{OwnWork, Record};
+use crate::steps::kubernetes::state::own_work::OwnWork;
+use crate::steps::kubernetes::state::record::Record;
 
 /// What the target's steps that have not run in this release would keep.
 #[derive(Default)]
@@ -39,13 +40,13 @@ pub fn is_unrecorded(record: &Record, item: &Item) -> bool {
 
 /// Lists the items that `pick` chooses, and that no step of the release has applied.
 pub fn unclaimed<'a>(inventory: &'a Inventory, work: &OwnWork, pick: impl Fn(&Item) -> bool) -> Vec<&'a Item> {
-    inventory.items().iter().filter(|item| !work.claimed.contains(item.key()) && pick(item)).collect()
+    inventory.items().iter().filter(|item| !work.claims(item.key()) && pick(item)).collect()
 }
 
 /// Returns those of the `candidates` that no other step would keep.
 pub fn unwanted(inventory: &Inventory, work: &OwnWork, others: &OtherSteps, candidates: &[&Item]) -> BTreeSet<Key> {
     // What this release renders too is its own to replace, as a Deployment is by its colours.
-    let is_rendered_here = |key: &Key| work.rendered.iter().any(|own| is_same_object(key, own));
+    let is_rendered_here = |key: &Key| work.rendered().any(|own| is_same_object(key, own));
     let rendered_elsewhere: Vec<&Key> =
         others.known.iter().flat_map(|step| &step.renders).filter(|key| !is_rendered_here(key)).collect();
     let is_wanted = |item: &Item| rendered_elsewhere.iter().any(|key| is_named_after(item.key(), key));
@@ -63,7 +64,7 @@ pub fn unwanted(inventory: &Inventory, work: &OwnWork, others: &OtherSteps, cand
             Part::Route => others.any_routes || is_pipeline_unknown,
             Part::Main | Part::Extra | Part::Colour => {
                 let may_yet_run = waiting_sources.contains(source) || is_pipeline_unknown;
-                is_wanted(item) || (may_yet_run && !work.sources.contains(source))
+                is_wanted(item) || (may_yet_run && !work.has_applied_source(source))
             }
         };
         if !is_kept {
@@ -85,7 +86,7 @@ pub fn deletions(inventory: &Inventory, pick: impl Fn(&Item) -> bool) -> Vec<Ite
 pub fn inherited_in_use(inventory: &Inventory, record: &Record, release: ReleaseId) -> Vec<Item> {
     inventory.select(|item| {
         let is_relied_on = record.is_colour_skipped_by(release)
-            || record.own_work().claimed.contains(item.key())
+            || record.own_work().claims(item.key())
             || (item.part == Part::Route && record.is_deployed_by(release));
         item.is_inherited && is_relied_on && record.has(item.key())
     })

@@ -19,23 +19,23 @@ use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
 
 pub fn remove(step: &StepContext, state: &mut StepState) -> Fallible<()> {
-    let all_hooks = state.record.all_hooks();
+    let all_hooks = state.record().all_hooks();
     // A hook that drops a database must not run while the service lives on under another name.
-    let lives_on = state.record.has_hooks() && has_passed_on_objects(step, &state.inventory, &state.record)?;
+    let lives_on = state.record().has_hooks() && has_passed_on_objects(step, state.inventory(), state.record())?;
     let hooks: &[Object] = if lives_on { &[] } else { &all_hooks };
 
     HookRunner::new(step, state).run(hooks, Moment::BeforeRemoval)?;
     RouteEditor::new(step, state).end_detours()?;
-    for release in state.inventory.helm_releases() {
-        if Ownership::of(step, &state.inventory).is_release_free(&release)? {
+    for release in state.inventory().helm_releases() {
+        if Ownership::of(step, state.inventory()).is_release_free(&release)? {
             uninstall::uninstall(step, state, &release, Spare::WhatPruningKeeps)?;
         }
     }
     Deleter::new(step, state).delete_where(|_| true)?;
     HookRunner::new(step, state).run(hooks, Moment::AfterRemoval)?;
     HookRunner::new(step, state).delete_all(&all_hooks)?;
-    state.inventory.forget_settled();
-    state.inventory.save(step)
+    state.inventory_mut().forget_settled();
+    state.save_inventory(step)
 }
 
 fn has_passed_on_objects(step: &StepContext, inventory: &Inventory, record: &Record) -> Fallible<bool> {

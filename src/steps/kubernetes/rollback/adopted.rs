@@ -19,7 +19,7 @@ use crate::system::progress::{Fallible, Fault};
 /// Puts each object that a release after `id` took over back as it was found. One refusal does not stop the others.
 pub fn give_back(step: &StepContext, state: &mut StepState, record: &Record, id: ReleaseId) -> Fallible<()> {
     let mut faults = FirstFault::default();
-    for item in state.inventory.select(|item| is_taken_over_since(item, record, id)) {
+    for item in state.inventory().select(|item| is_taken_over_since(item, record, id)) {
         faults.go_on(give_back_one(step, state, &item))?;
     }
     faults.into_result()
@@ -39,15 +39,15 @@ fn give_back_one(step: &StepContext, state: &mut StepState, item: &Item) -> Fall
     }
     let Some(live) = step.api().get(&item.address)? else { return Ok(()) };
     // An object of the same name may be in another cluster than the one that the release was deployed to.
-    if !item.is_applied_as(&live) || !Ownership::of(step, &state.inventory).is_free(&live)? {
+    if !item.is_applied_as(&live) || !Ownership::of(step, state.inventory()).is_free(&live)? {
         return Ok(());
     }
-    state.journal.begin_changes()?;
+    state.journal_mut().begin_changes()?;
     // Once it is put back, no annotation tells that it is this object.
-    state.inventory.note_uid(key, text(&live["metadata"]["uid"]));
+    state.inventory_mut().note_uid(key, text(&live["metadata"]["uid"]));
     let left_as_is = put_back(step.api(), &before, &live).map_err(|fault| explain_refusal(step, &before, fault))?;
     if let Some(note) = left_as_is {
-        state.outputs.report_left_as_is(step, &note);
+        state.outputs_mut().report_left_as_is(step, &note);
     }
     step.say(&format!("{key} is as it was before release {} took it over", item.first));
     Ok(())

@@ -24,13 +24,13 @@ pub fn has_takeover_to_undo(step: &StepContext, inventory: &Inventory) -> bool {
 
 /// A deployment that took nothing over is left standing, as there is nothing better to go back to.
 pub fn undo_takeover(step: &StepContext, state: &mut StepState) -> Fallible<()> {
-    if !has_takeover_to_undo(step, &state.inventory) {
+    if !has_takeover_to_undo(step, state.inventory()) {
         return Ok(());
     }
-    let helm_releases = state.inventory.helm_releases();
+    let helm_releases = state.inventory().helm_releases();
     undo(step, state, &helm_releases)?;
-    state.outputs.publish(PUT_BACK, true);
-    state.inventory.save(step)
+    state.outputs_mut().publish(PUT_BACK, true);
+    state.save_inventory(step)
 }
 
 /// Puts back all that the inventory has taken over, and deletes all that it has added. Those of `helm_releases` that
@@ -40,7 +40,7 @@ pub fn undo(step: &StepContext, state: &mut StepState, helm_releases: &BTreeSet<
         give_release_back(step, state, release)?;
     }
     restore(step, state, &mut Record::default(), NO_RELEASE)?;
-    history::forget_emptied_since(step, &mut state.inventory, NO_RELEASE)
+    history::forget_emptied_since(step, state.inventory_mut(), NO_RELEASE)
 }
 
 /// Rolls a Helm release back to the last revision that was not belay's, so that Helm's history stays true. What the
@@ -53,7 +53,7 @@ fn give_release_back(step: &StepContext, state: &mut StepState, release: &HelmRe
     };
     let mut returning = Vec::new();
     let mut added = Vec::new();
-    for item in state.inventory.items_in(release) {
+    for item in state.inventory().items_in(release) {
         if was_in_release(step, item)? {
             returning.push(item.address.clone());
         } else {
@@ -61,7 +61,7 @@ fn give_release_back(step: &StepContext, state: &mut StepState, release: &HelmRe
         }
     }
     if revisions.last().is_some_and(|latest| latest.number != found.number) {
-        state.journal.begin_changes()?;
+        state.journal_mut().begin_changes()?;
         // Helm would delete these, even one that holds data or that was there before.
         for address in &added {
             guard::hold(step.api(), address)?;
@@ -69,9 +69,9 @@ fn give_release_back(step: &StepContext, state: &mut StepState, release: &HelmRe
         let rules = guard::sparing_autoscaled(step.api(), &returning, &[])?;
         RevisionMaker::new(step, state, release, NO_RELEASE).roll_back_unguarded(found.number, &rules)?;
     }
-    state.inventory.forget(|item| returning.contains(&item.address));
-    state.inventory.forget_chart(release);
-    state.inventory.save(step)?;
+    state.inventory_mut().forget(|item| returning.contains(&item.address));
+    state.inventory_mut().forget_chart(release);
+    state.save_inventory(step)?;
     step.say(&format!("the Helm release `{}` is as it was at revision {}", release.name, found.number));
     returning.retain(|address| pods::rolls(&address.key));
     wait::await_health(step, &returning)

@@ -17,7 +17,7 @@ use self::secrets::Rotated;
 use super::context::StepContext;
 use super::helm::named_revision;
 use super::observe::desired;
-use super::state::StepState;
+use super::state::{StateParts, StepState};
 use crate::engine::{Release, ReleaseId, StageContext};
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::record::Record;
@@ -34,22 +34,23 @@ pub fn roll_back(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     }
     let step = &step.for_release(to.id);
     other_cluster::leave(step, state);
-    let mut record = desired::record_of(step.host(), to, &state.inventory)?.unwrap_or_default();
+    let mut record = desired::record_of(step.host(), to, state.inventory())?.unwrap_or_default();
     // If the current secrets cannot be had, the traffic must still leave the bad release.
-    let secrets_settled = settle_secrets(step, &mut state.inventory, &mut record, to);
-    let claims_settled = volumes::keep_enlarged(step, &mut state.inventory, &mut state.outputs, &mut record, to.id);
+    let secrets_settled = settle_secrets(step, state.inventory_mut(), &mut record, to);
+    let StateParts { inventory, outputs, .. } = state.parts();
+    let claims_settled = volumes::keep_enlarged(step, inventory, outputs, &mut record, to.id);
     restore(step, state, &mut record, to.id)?;
     if step.host().folder.applied(to.id).exists() {
-        state.inventory.settle(to.id, to.origin.commit.tree);
+        state.inventory_mut().settle(to.id, to.origin.commit.tree);
     }
-    state.inventory.save(step)?;
+    state.save_inventory(step)?;
     secrets_settled.and(claims_settled)
 }
 
 /// Gives a release's record the current value of each secret, unless its old values are what is to be restored.
 fn settle_secrets(step: &StepContext, inventory: &mut Inventory, record: &mut Record, to: &Release) -> Fallible<()> {
     let launch = step.launch();
-    if record.entries().is_empty() || (launch.is_healing && record.has_restored_secrets) {
+    if record.entries().is_empty() || (launch.is_healing && record.has_restored_secrets()) {
         return Ok(());
     }
     if launch.restores_secrets {
@@ -62,7 +63,7 @@ fn settle_secrets(step: &StepContext, inventory: &mut Inventory, record: &mut Re
         let Some(rotated) = Rotated::find(step, record, Some(&own_context), &to.spec)? else { return Ok(()) };
         *record = rotated.adopt(step, inventory)?;
     }
-    record.has_restored_secrets = launch.restores_secrets;
+    record.set_restored_secrets(launch.restores_secrets);
     // Drift is measured against the record.
     record.save_as(step.host(), to.id)
 }
@@ -74,26 +75,28 @@ pub fn deploy_earlier_release(step: &StepContext, state: &mut StepState) -> Fall
     {
         return named_revision::deploy(step, state, revision);
     }
-    let wanted = step.inputs().number("release_number")?.or(state.record.replaced());
-    let id = state.journal.decide("release", || Ok(wanted.ok_or("there is no earlier release to go back to")?))?;
-    let mut record = load_own_record(step, &state.inventory, id)?;
+    let wanted = step.inputs().number("release_number")?.or(state.record().replaced());
+    let id =
+        state.journal_mut().decide("release", || Ok(wanted.ok_or("there is no earlier release to go back to")?))?;
+    let mut record = load_own_record(step, state.inventory(), id)?;
     step.say(&format!("going back to release {id}"));
 
     let mut restores_secrets = false;
     if let Some(rotated) = Rotated::find(step, &record, None, &step.launch().context.spec)? {
         // If a secret is the only difference, the step is there to undo its rotation.
-        restores_secrets = rotated.record.has_objects_of(&state.record);
+        restores_secrets = rotated.record.has_objects_of(state.record());
         if !restores_secrets {
-            record = rotated.adopt(step, &mut state.inventory)?;
+            record = rotated.adopt(step, state.inventory_mut())?;
             // A later rollback to that release must not take its Helm revision for one with the old values.
             record.save_as(step.host(), id)?;
         }
     }
-    volumes::keep_enlarged(step, &mut state.inventory, &mut state.outputs, &mut record, id)?;
-    record.has_restored_secrets = restores_secrets;
+    let StateParts { inventory, outputs, .. } = state.parts();
+    volumes::keep_enlarged(step, inventory, outputs, &mut record, id)?;
+    record.set_restored_secrets(restores_secrets);
     restore(step, state, &mut record, id)?;
-    state.record = record.inherited().owned_by(state.inventory.owner());
-    state.record.save(step)
+    state.inherit_record(record);
+    state.save_record(step)
 }
 
 fn load_own_record(step: &StepContext, inventory: &Inventory, id: ReleaseId) -> Fallible<Record> {

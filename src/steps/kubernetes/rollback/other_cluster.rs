@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// the traffic. No fault there keeps the step from restoring its own cluster.
 pub fn leave(step: &StepContext, state: &mut StepState) {
     // The inventory describes the step's own cluster too, so the work elsewhere is done on a copy.
-    let inventory = state.inventory.clone();
+    let inventory = state.inventory().clone();
     let Some(context) = inventory.context() else { return };
     let Some(newest) = inventory.last_applied() else { return };
     if context == step.api().access.context {
@@ -32,9 +32,9 @@ pub fn leave(step: &StepContext, state: &mut StepState) {
     });
     if leaves_something {
         let note = format!("the objects in the cluster of the context `{context}` are left running");
-        state.outputs.report_left_as_is(step, &note);
+        state.outputs_mut().report_left_as_is(step, &note);
     }
-    state.inventory = inventory;
+    state.replace_inventory(inventory);
 }
 
 /// Returns whether objects remain in another cluster than the step's own. `newest` is the last release to apply any.
@@ -43,10 +43,10 @@ fn leave_through(step: &StepContext, state: &mut StepState, context: &str, newes
     let elsewhere = &step.through(&other);
     let live = step.launch().live.as_ref().map(|live| live.id);
     // A release that came with `--adopt` has never been settled.
-    let last_good = state.inventory.settled_release().or(live);
+    let last_good = state.inventory().settled_release().or(live);
     if last_good.is_some_and(|good| good < newest) {
         // A release that gave way to a fix has left its changes for this rollback too.
-        let mut failed = state.inventory.unsettled_releases().clone();
+        let mut failed = state.inventory().unsettled_releases().clone();
         failed.retain(|release| live.is_none_or(|live| live < *release));
         failed.insert(newest);
         for release in &failed {
@@ -54,16 +54,16 @@ fn leave_through(step: &StepContext, state: &mut StepState, context: &str, newes
         }
         undo(elsewhere, state, &failed)?;
     } else {
-        state.inventory = state.inventory.as_first_deployment(&BTreeSet::from([newest]), &BTreeMap::new());
+        state.replace_inventory(state.inventory().as_first_deployment(&BTreeSet::from([newest]), &BTreeMap::new()));
         RouteEditor::new(elsewhere, state).end_detours()?;
     }
-    Ok(other.server() != step.api().server() && !state.inventory.items().is_empty())
+    Ok(other.server() != step.api().server() && !state.inventory().items().is_empty())
 }
 
 fn undo(step: &StepContext, state: &mut StepState, failed: &BTreeSet<ReleaseId>) -> Fallible<()> {
     let mut to_roll_back = BTreeSet::new();
     let mut once_live = BTreeSet::new();
-    for release in state.inventory.as_first_deployment(failed, &BTreeMap::new()).helm_releases() {
+    for release in state.inventory().as_first_deployment(failed, &BTreeMap::new()).helm_releases() {
         if has_been_live(step.api(), &release, failed)? {
             once_live.insert(release);
         } else {
@@ -79,7 +79,7 @@ fn undo(step: &StepContext, state: &mut StepState, failed: &BTreeSet<ReleaseId>)
             }
         }
     }
-    state.inventory = state.inventory.as_first_deployment(failed, &taken_over_by);
+    state.replace_inventory(state.inventory().as_first_deployment(failed, &taken_over_by));
     first_deployment::undo(step, state, &to_roll_back)
 }
 

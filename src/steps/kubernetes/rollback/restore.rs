@@ -54,7 +54,7 @@ impl Restoration<'_> {
         if !is_healing {
             RouteEditor::new(step, state).end_detours()?;
             Deleter::new(step, state).delete_where(|item| item.part == Part::Canary)?;
-            let kept = self.keep_ignoring_fields(&state.inventory);
+            let kept = self.keep_ignoring_fields(state.inventory());
             self.faults.go_on(kept)?;
             hooks = self.record.all_hooks();
         }
@@ -62,7 +62,7 @@ impl Restoration<'_> {
         self.faults.go_on(HookRunner::new(step, state).run(&hooks, Moment::BeforeRollback))?;
 
         let releases = plan::helm_releases(self.record);
-        let additions = Additions::since(&state.inventory, self.record, self.id, step.release());
+        let additions = Additions::since(state.inventory(), self.record, self.id, step.release());
         let deletes = !is_healing && step.inputs().choice("pruning")? != Some(false);
         let mut has_given_back = false;
         if deletes {
@@ -79,19 +79,19 @@ impl Restoration<'_> {
         self.faults.go_on(releases.iter().try_for_each(|release| cli::test(step, release)))?;
         if !is_healing {
             for note in self.record.entries().iter().filter_map(|entry| entry.left_as_is.as_ref()) {
-                state.outputs.report_left_as_is(step, note);
+                state.outputs_mut().report_left_as_is(step, note);
             }
         }
         if !deletes {
             return Ok(());
         }
         if has_given_back {
-            adopted::forget(step, &mut state.inventory, self.record, self.id)?;
+            adopted::forget(step, state.inventory_mut(), self.record, self.id)?;
         }
         // What could not be given back stays in the inventory, so that the next rollback still knows how it was found.
         let is_doomed = |item: &Item| additions.contains(item) && (has_given_back || !item.was_adopted);
         self.faults.go_on(Deleter::new(step, state).delete_where(is_doomed))?;
-        self.clear_leftovers(&mut state.inventory)
+        self.clear_leftovers(state.inventory_mut())
     }
 
     /// Writes the record's objects, waits for their health, and only then switches the traffic to them.
@@ -105,7 +105,7 @@ impl Restoration<'_> {
         self.faults.go_on(written)?;
         self.faults.go_on(HookRunner::new(step, state).run(hooks, Moment::AfterRollback))?;
         if !switches.is_empty() {
-            self.faults.go_on(colours::match_largest(step.api(), &state.inventory, &coloured))?;
+            self.faults.go_on(colours::match_largest(step.api(), state.inventory(), &coloured))?;
         }
         // A release may be unwell for reasons that healing cannot mend, and its fix must not have to wait.
         if !step.launch().is_healing || !switches.is_empty() {
@@ -169,7 +169,7 @@ fn delete_added_autoscalers(
     additions: &Additions,
 ) -> Fallible<()> {
     let is_leaving = |item: &Item| additions.is_made_by_belay(item);
-    let doomed = autoscalers::in_the_way(step.api(), &state.inventory, record.entries(), is_leaving)?;
+    let doomed = autoscalers::in_the_way(step.api(), state.inventory(), record.entries(), is_leaving)?;
     Deleter::new(step, state).delete_listed(&doomed)
 }
 

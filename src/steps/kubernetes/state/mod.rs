@@ -7,40 +7,17 @@ pub mod inventory;
 pub mod journal;
 pub mod manifests;
 pub mod outputs;
+pub mod own_work;
 pub mod record;
+mod step_state;
 
 use std::io;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use self::inventory::Inventory;
-use self::journal::Journal;
-use self::manifests::Manifests;
-use self::outputs::Outputs;
-use self::record::Record;
-use super::context::StepContext;
-use crate::model::manifest::Object;
+pub use self::step_state::{StateParts, StepState};
 use crate::system::progress::Fallible;
-
-/// The parts of an attempt's state. An operation that changes most of them takes the whole. Its helpers, such as
-/// `Writer` and `Deleter`, borrow only the parts that they change.
-pub struct StepState<'a> {
-    pub journal: &'a mut Journal,
-    pub inventory: Inventory,
-    /// The record of the release that the step is part of.
-    pub record: Record,
-    pub outputs: Outputs,
-    pub manifests: Manifests,
-}
-
-impl StepState<'_> {
-    /// Returns the step's objects without its hooks, and renders them if that has yet to be done.
-    pub fn render(&mut self, step: &StepContext) -> Fallible<Vec<Object>> {
-        self.manifests.render_once(step, &self.inventory, &mut self.outputs)?;
-        Ok(self.manifests.objects().to_vec())
-    }
-}
 
 fn read_if_present(path: &Path) -> io::Result<Option<String>> {
     match std::fs::read_to_string(path) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::inventory::Part;
-use super::manifests::Manifests;
+use super::own_work::OwnWork;
 use crate::engine::{ReleaseId, StageContext};
 use crate::model::manifest::{DIRECT_APPLY, Key, Object, fields};
 use crate::steps::kubernetes::Host;
@@ -33,9 +33,8 @@ pub struct Record {
     own: OwnWork,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     secret_sources: Option<SecretSources>,
-    /// Whether a rollback has put back its secrets' old values on purpose, which healing must then leave.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_restored_secrets: bool,
+    has_restored_secrets: bool,
     /// By the source of the step that rendered them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     hooks: BTreeMap<String, Vec<Object>>,
@@ -43,33 +42,6 @@ pub struct Record {
 
 /// A stage's id and a step's.
 pub type StepName = (String, String);
-
-/// What this very release has done, which its successor does not inherit.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct OwnWork {
-    /// What it took over, as it was before.
-    pub taken_over: Vec<Object>,
-    /// The steps that have applied manifests, and their sources.
-    pub steps: BTreeSet<StepName>,
-    pub sources: BTreeSet<String>,
-    /// What those steps rendered, and what they made of that, such as a colour.
-    pub rendered: BTreeSet<Key>,
-    pub claimed: BTreeSet<Key>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub hooks_run: BTreeSet<String>,
-}
-
-impl OwnWork {
-    /// Returns the work as it will be once a step has applied these objects.
-    pub fn after(&self, step: &StepContext, manifests: &Manifests, applied: impl IntoIterator<Item = Key>) -> Self {
-        let mut work = self.clone();
-        work.steps.insert(step.name());
-        work.sources.insert(step.inputs().applier().source);
-        work.rendered.extend(manifests.objects().iter().map(Object::key));
-        work.claimed.extend(applied);
-        work
-    }
-}
 
 /// One object in a record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -206,7 +178,7 @@ impl Record {
 
     fn may_hold_secret(&self) -> bool {
         let mut objects = self.entries.iter().map(|entry| &entry.object).chain(self.hooks.values().flatten());
-        !self.own.taken_over.is_empty()
+        !self.own.taken_over().is_empty()
             || self.secret_sources.is_some()
             || objects.any(|object| object.is("Secret") || !object.secret_fields.is_empty())
     }
@@ -229,15 +201,15 @@ impl Record {
     }
 
     pub fn note_taken_over(&mut self, as_found: Vec<Object>) {
-        self.own.taken_over.extend(as_found);
+        self.own.note_taken_over(as_found);
     }
 
     pub fn into_taken_over(self) -> Vec<Object> {
-        self.own.taken_over
+        self.own.into_taken_over()
     }
 
     pub fn note_hook_run(&mut self, id: String) {
-        self.own.hooks_run.insert(id);
+        self.own.note_hook_run(id);
     }
 
     pub fn has(&self, key: &Key) -> bool {
@@ -378,14 +350,14 @@ impl Record {
     pub fn set_hooks(&mut self, source: String, hooks: Vec<Object>) {
         let mut all = std::mem::take(&mut self.hooks);
         all.insert(source.clone(), hooks);
-        self.own.sources.insert(source);
+        self.own.note_applied_source(source);
         all.retain(|source, hooks| !hooks.is_empty() && self.has_source(source));
         self.hooks = all;
     }
 
     /// A step that has left Git, or now has other inputs, takes its hooks with it.
     fn has_source(&self, source: &str) -> bool {
-        self.own.sources.contains(source) || self.entries.iter().any(|entry| entry.applier.source == source)
+        self.own.has_applied_source(source) || self.entries.iter().any(|entry| entry.applier.source == source)
     }
 
     pub fn secret_sources(&self) -> Option<&SecretSources> {
@@ -394,6 +366,15 @@ impl Record {
 
     pub fn set_secret_sources(&mut self, sources: Option<SecretSources>) {
         self.secret_sources = sources;
+    }
+
+    /// Tells whether a rollback has put back its secrets' old values on purpose, which healing must then leave.
+    pub fn has_restored_secrets(&self) -> bool {
+        self.has_restored_secrets
+    }
+
+    pub fn set_restored_secrets(&mut self, has_restored_secrets: bool) {
+        self.has_restored_secrets = has_restored_secrets;
     }
 
     /// Notes which secrets the objects that a step is applying were made from.

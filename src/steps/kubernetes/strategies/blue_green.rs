@@ -50,17 +50,17 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let parts = BlueGreen::new(&objects)?;
     let primary = Address::of(parts.primary);
     let stage = Address::of(&parts.stage);
-    state.outputs.publish("stableService", &primary.key.name);
-    state.outputs.publish("stageService", &stage.key.name);
-    state.outputs.publish("isOpenshift", false);
+    state.outputs_mut().publish("stableService", &primary.key.name);
+    state.outputs_mut().publish("stageService", &stage.key.name);
+    state.outputs_mut().publish("isOpenshift", false);
     let digest = digest(&objects);
-    if step.inputs().flag("skip_unchanged_manifest")? && state.record.is_serving(&digest) {
-        state.record.skip_colour(step.release());
+    if step.inputs().flag("skip_unchanged_manifest")? && state.record().is_serving(&digest) {
+        state.record_mut().skip_colour(step.release());
         step.say("the manifests are as the live colour has them, so there is nothing to deploy or swap");
-        return state.record.save(step);
+        return state.save_record(step);
     }
 
-    let serving = find_serving(step.api(), state.journal, &primary)?;
+    let serving = find_serving(step.api(), state.journal_mut(), &primary)?;
     let colour = serving.idle_colour();
     let release = helm_release_for(step, colour)?;
     let mut entries = step.entries_in(release.as_ref(), parts.side(colour), Part::Colour);
@@ -85,13 +85,13 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         // Until the swap, the primary Service and what it leads to stay as they are.
         changes.retain(|change| change.key() != primary.key);
         entries.retain(|entry| entry.key() != primary.key);
-        let staying = serving_entries(&state.record, &entries, &objects, &primary.key, &serving.colour);
+        let staying = serving_entries(state.record(), &entries, &objects, &primary.key, &serving.colour);
         entries.extend(staying);
     }
     recording::record_deployment(step, state, entries, Coverage::Whole)?;
     let next_primary = if serving.is_absent { None } else { Some(next_primary) };
-    state.record.set_colours(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
-    state.record.save(step)?;
+    state.record_mut().set_colours(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
+    state.save_record(step)?;
 
     let serving_deployment = step.api().get(&serving.deployment(&parts))?;
     if let Some(uncoloured) = &serving_deployment
@@ -101,7 +101,7 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         colours::pin(step, state, &primary, uncoloured)?;
     }
     step.say(&format!("deploying {colour}"));
-    state.outputs.publish("colour", colour);
+    state.outputs_mut().publish("colour", colour);
     super::write_variant(step, state, release.as_ref(), changes)?;
     colours::match_size(step.api(), &deployment, serving_deployment.as_ref())?;
     recording::conclude(step, state, &addresses)?;

@@ -64,10 +64,10 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     }
     let routes = step.inputs().routes()?;
     super::write_variant(step, state, canary_release.as_ref(), changes)?;
-    state.outputs.publish_workloads("canaryWorkloads", &addresses);
-    state.outputs.publish("isOpenshift", false);
+    state.outputs_mut().publish_workloads("canaryWorkloads", &addresses);
+    state.outputs_mut().publish("isOpenshift", false);
     if let Some(release) = &canary_release {
-        state.outputs.publish("canaryRelease", &release.name);
+        state.outputs_mut().publish("canaryRelease", &release.name);
     }
     wait::await_health(step, &addresses)?;
     if routes.is_empty() { Ok(()) } else { traffic::route(step, state) }
@@ -97,13 +97,13 @@ pub fn delete(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     // What belay did not make is deleted only if it says that it is a canary.
     for address in step.objects_named_by("resources")? {
         if let Some(live) = step.api().get(&address)?
-            && !state.inventory.has(&address.key)
+            && !state.inventory().has(&address.key)
             && live["spec"]["template"]["metadata"]["labels"][TRACK] == "canary"
         {
             Deleter::new(step, state).delete_by_request(&address, &live)?;
         }
     }
-    if !state.inventory.has_canary() {
+    if !state.inventory().has_canary() {
         step.say("there is no canary");
     }
     RouteEditor::new(step, state).end_detours()?;

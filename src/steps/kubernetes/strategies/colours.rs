@@ -25,8 +25,8 @@ pub fn colour_of(service: &Value) -> &str {
 /// were ready.
 pub fn pin(step: &StepContext, state: &mut StepState, primary: &Address, serving: &Value) -> Fallible<()> {
     let Some((_, newest)) = cluster::revisions(step.api(), serving)?.pop() else { return Ok(()) };
-    state.inventory.note_pinned(primary);
-    state.inventory.save(step)?;
+    state.inventory_mut().note_pinned(primary);
+    state.save_inventory(step)?;
     let patch = json!({"spec": {"selector": {POD_HASH: newest["metadata"]["labels"][POD_HASH]}}});
     Patcher::new(step, state).patch(primary, Patch::Merge, &patch)
 }
@@ -45,11 +45,11 @@ pub fn unpin(step: &StepContext, inventory: &mut Inventory) -> Fallible<()> {
 
 /// A first deployment that fails before its swap leaves what was serving as it found it.
 pub fn abandon_first(step: &StepContext, state: &mut StepState) -> Fallible<()> {
-    let Some(Colours { primary, stage, .. }) = state.record.colours().cloned() else { return Ok(()) };
+    let Some(Colours { primary, stage, .. }) = state.record().colours().cloned() else { return Ok(()) };
     if step.api().get(&primary)?.is_some_and(|live| colour_of(&live).is_empty()) {
         let is_doomed = |item: &Item| item.part == Part::Colour || (item.address == stage && !item.was_adopted);
         Deleter::new(step, state).delete_where(is_doomed)?;
-        unpin(step, &mut state.inventory)?;
+        unpin(step, state.inventory_mut())?;
     }
     Ok(())
 }

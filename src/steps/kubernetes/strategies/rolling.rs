@@ -27,7 +27,7 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     }
     let addresses = awaited(&entries);
     recording::record_deployment(step, state, entries, Coverage::Whole)?;
-    state.record.save(step)?;
+    state.save_record(step)?;
     RouteEditor::new(step, state).end_detours()?;
     let changes = make_way(step, state, changes)?;
     waves::write(step, state, changes)?;
@@ -37,7 +37,7 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 /// Deletes what cannot wait until the release is good. If there was any, it tries the changes again.
 pub fn make_way(step: &StepContext, state: &mut StepState, changes: Vec<Change>) -> Fallible<Vec<Change>> {
     let entries: Vec<Entry> = changes.iter().map(|change| change.entry().clone()).collect();
-    let idle_colours = colours::about_to_be_selected(step.api(), &state.inventory, &entries)?;
+    let idle_colours = colours::about_to_be_selected(step.api(), state.inventory(), &entries)?;
     Deleter::new(step, state).delete_listed(&idle_colours)?;
     let autoscalers = autoscalers::dropped_by(step, state, &entries)?;
     Deleter::new(step, state).delete_listed(&autoscalers)?;
@@ -54,7 +54,7 @@ pub fn apply_manifests(step: &StepContext, state: &mut StepState) -> Fallible<()
         keep_live_colour(step.api(), service)?;
     }
     let documents: Vec<String> = objects.iter().map(|object| yaml::emit(&diff::shown(object))).collect();
-    state.outputs.publish_long("manifest", documents.join("---\n"));
+    state.outputs_mut().publish_long("manifest", documents.join("---\n"));
     let entries = step.entries(objects, Part::Extra);
     let changes = dry_run::check(step, state, entries.clone())?;
     if step.is_dry_run() {
@@ -64,12 +64,12 @@ pub fn apply_manifests(step: &StepContext, state: &mut StepState) -> Fallible<()
     let addresses = awaited(&entries);
     let coverage = if step.prunes()? { Coverage::Whole } else { Coverage::OwnSource };
     recording::record_deployment(step, state, entries, coverage)?;
-    state.record.save(step)?;
+    state.save_record(step)?;
     waves::write(step, state, changes)?;
     if coverage == Coverage::Whole {
         return recording::conclude(step, state, &addresses);
     }
-    recording::publish_release(step, &mut state.outputs, &addresses);
+    recording::publish_release(step, state.outputs_mut(), &addresses);
     waves::finish(step, state, &addresses)
 }
 

@@ -20,16 +20,16 @@ use crate::system::progress::Fallible;
 const NO_COLOUR: &str = "no colour was deployed, so this does nothing";
 
 pub fn swap(step: &StepContext, state: &mut StepState) -> Fallible<()> {
-    if has_deployed_no_colour(&state.record, step.release()) {
+    if has_deployed_no_colour(state.record(), step.release()) {
         step.say(NO_COLOUR);
         return Ok(());
     }
     let api = step.api();
-    let colours = state.record.colours();
+    let colours = state.record().colours();
     let primary = choose_service(step, "stable_service", colours.map(|colours| &colours.primary))?;
     let stage = choose_service(step, "stage_service", colours.map(|colours| &colours.stage))?;
     let (old, new): (Value, Value) =
-        state.journal.decide("selectors", || Ok((read_selector(api, &primary)?, read_selector(api, &stage)?)))?;
+        state.journal_mut().decide("selectors", || Ok((read_selector(api, &primary)?, read_selector(api, &stage)?)))?;
     let labels = label_selector(&new);
     if old != new && lacks_ready_pods(api, &stage.key.namespace, &labels)? {
         let key = &stage.key;
@@ -37,31 +37,36 @@ pub fn swap(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     }
 
     let live_colour = text(&new[COLOUR]).to_owned();
-    record_swap(step, &mut state.record, &primary.key, &live_colour);
+    record_swap(step, state.record_mut(), &primary.key, &live_colour);
     // Any weights still hold for the old colours, so they go first.
     RouteEditor::new(step, state).end_detours()?;
     set_selector(step, state, &primary, new)?;
     set_selector(step, state, &stage, old)?;
     let destination = if live_colour.is_empty() { &labels } else { &live_colour };
     step.say(&format!("{} now leads to {destination}", primary.key));
-    state.record.save(step)
+    state.save_record(step)
 }
 
 pub fn scale_down_idle_colour(step: &StepContext, state: &mut StepState) -> Fallible<()> {
-    if has_deployed_no_colour(&state.record, step.release()) {
+    if has_deployed_no_colour(state.record(), step.release()) {
         step.say(NO_COLOUR);
         return Ok(());
     }
-    let Some(colours) = state.record.colours() else {
+    let Some(colours) = state.record().colours() else {
         return Err("there is no idle colour; put a blue-green deployment before it".into());
     };
     let primary = step.api().require(&colours.primary)?;
     let is_idle = |entry: &Entry| entry.is_idle && entry.side.as_deref() != Some(colour_of(&primary));
-    let idle: Vec<Address> =
-        state.record.entries().iter().filter(|entry| is_idle(entry)).map(|entry| Address::of(&entry.object)).collect();
+    let idle: Vec<Address> = state
+        .record()
+        .entries()
+        .iter()
+        .filter(|entry| is_idle(entry))
+        .map(|entry| Address::of(&entry.object))
+        .collect();
     if step.inputs().flag("pruning")? {
-        state.record.retain_entries(|entry| !is_idle(entry));
-        state.record.save(step)?;
+        state.record_mut().retain_entries(|entry| !is_idle(entry));
+        state.save_record(step)?;
         return Deleter::new(step, state).delete_listed(&idle);
     }
     for address in idle.iter().filter(|address| address.key.is("Deployment")) {
@@ -129,7 +134,7 @@ fn record_swap(step: &StepContext, record: &mut Record, primary: &Key, live_colo
 
 /// A Service of the record is applied whole. Any other is only patched.
 fn set_selector(step: &StepContext, state: &mut StepState, service: &Address, selector: Value) -> Fallible<()> {
-    let Some(entry) = state.record.entry_mut(&service.key) else {
+    let Some(entry) = state.record_mut().entry_mut(&service.key) else {
         let patch = json!([{"op": "replace", "path": "/spec/selector", "value": selector}]);
         return Patcher::new(step, state).patch(service, Patch::Json, &patch);
     };

@@ -10,7 +10,8 @@ use super::render::{Applier, HelmRelease};
 use crate::engine::ReleaseId;
 use crate::model::manifest::{Key, Object};
 use crate::steps::kubernetes::state::inventory::{Item, Part};
-use crate::steps::kubernetes::state::record::{Entry, OwnWork, Record, StepName};
+use crate::steps::kubernetes::state::own_work::OwnWork;
+use crate::steps::kubernetes::state::record::{Entry, Record, StepName};
 use crate::system::cluster::Address;
 
 /// Makes an object from a name such as `Deployment/web`.
@@ -60,12 +61,7 @@ fn entry(name: &str) -> Entry {
 /// The record of a release that has deployed these entries in one step, which has yet to allow pruning.
 fn deployed(release: ReleaseId, entries: Vec<Entry>) -> Record {
     let mut record = Record::default();
-    record.set_own_work(OwnWork {
-        sources: ["manifests".to_owned()].into(),
-        rendered: entries.iter().map(Entry::key).collect(),
-        claimed: entries.iter().map(Entry::key).collect(),
-        ..OwnWork::default()
-    });
+    record.set_own_work(OwnWork::of_applied("manifests", entries.iter().map(Entry::key).collect()));
     record.add(entries);
     record.begin_deployment(release, step_name("deploy"));
     record

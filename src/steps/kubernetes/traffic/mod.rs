@@ -26,8 +26,8 @@ pub fn route(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let first = routes.first().and_then(|route| route.destinations.first()).ok_or("it has no `routes`")?;
     let is_placeholder = matches!(first.host.as_str(), "stable" | "canary" | "stage");
     let first_host = if is_placeholder { None } else { Some(first.host.as_str()) };
-    let canary = lookup::canary_deployment(api, &state.inventory)?;
-    let service = lookup::root_service(step, &state.inventory, &state.record, canary.as_ref(), first_host)?;
+    let canary = lookup::canary_deployment(api, state.inventory())?;
+    let service = lookup::root_service(step, state.inventory(), state.record(), canary.as_ref(), first_host)?;
 
     let is_detour = canary.is_some() || leads_to(&routes, "canary") || leads_to(&routes, "stage");
     let track_services = match &canary {
@@ -38,10 +38,10 @@ pub fn route(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         None => Vec::new(),
     };
     for destination in routes.iter_mut().flat_map(|route| &mut route.destinations) {
-        destination.host = resolve_host(&destination.host, service.name(), canary.as_ref(), &state.record)?;
+        destination.host = resolve_host(&destination.host, service.name(), canary.as_ref(), state.record())?;
     }
 
-    let (provider, address) = lookup::route_object(step, &state.inventory, &service)?;
+    let (provider, address) = lookup::route_object(step, state.inventory(), &service)?;
     let root = Root {
         name: service.name().to_owned(),
         namespace: service.key().namespace,
@@ -49,13 +49,13 @@ pub fn route(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         route_namespace: address.key.namespace.clone(),
     };
     let mut entries = step.entries(track_services, Part::Canary);
-    if must_make_route(step, &state.inventory, &address)? {
+    if must_make_route(step, state.inventory(), &address)? {
         let made = step.entries(vec![make_route(step, provider, &address, &root)?], Part::Route);
-        state.record.add(made.clone());
+        state.record_mut().add(made.clone());
         entries.extend(made);
     }
     let changes = dry_run::check(step, state, entries)?;
-    state.record.save(step)?;
+    state.save_record(step)?;
     Writer::new(step, state).write(changes)?;
 
     let duration = if is_detour { Lasting::UntilDetourEnds } else { Lasting::ForGood };

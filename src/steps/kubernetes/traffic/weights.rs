@@ -8,9 +8,9 @@ use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::{Provider, Root, Route};
 use crate::model::manifest::{self, Object, fields};
 use crate::steps::kubernetes::context::StepContext;
-use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Detour, Inventory, owner_label};
 use crate::steps::kubernetes::state::journal::Journal;
+use crate::steps::kubernetes::state::{StateParts, StepState};
 use crate::system::cluster::{Address, Patch, RefusalKind};
 use crate::system::progress::{Fallible, Fault};
 
@@ -36,7 +36,8 @@ pub struct RouteEditor<'a> {
 
 impl<'a> RouteEditor<'a> {
     pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
-        Self { step, journal: state.journal, inventory: &mut state.inventory }
+        let StateParts { journal, inventory, .. } = state.parts();
+        Self { step, journal, inventory }
     }
 
     /// Undoes the target's earlier detour, and sets `routes` in its place. Returns the route as it then is.
