@@ -51,6 +51,7 @@ pub use rollback::leftovers::left_as_is;
 pub use runs::origin::{Origin, Trigger};
 pub use runs::run::{Node, NodeKind, Proposal, Run, RunId, RunProgress, RunStatus};
 pub use state::State;
+pub use steps::failure_message::FailureMessage;
 pub use steps::interventions::Choice;
 pub use steps::launch::{Launch, LaunchRelease, Report, StageContext};
 pub use steps::stalls::Stall;

@@ -11,7 +11,7 @@ use super::logs::in_process::Log;
 use super::secrets::AttemptSecrets;
 use super::step_runner::{Resources, runner_of};
 use super::{AttemptUpdate, Shared, container, local, pod};
-use crate::engine::{AttemptId, Launch, Report, Stall};
+use crate::engine::{AttemptId, FailureMessage, Launch, Report, Stall};
 use crate::system::files::read_json;
 use crate::system::progress::Fault;
 use crate::system::secrets::SecretStore;
@@ -58,7 +58,9 @@ impl<'a> Attempt<'a> {
         };
         let report = runner.run(self, launch, lock);
         self.retire_workspace_if_detached();
-        report.unwrap_or_else(|error| Report::Failed(format!("failed: {}", Fault::from(error)), Default::default()))
+        report.unwrap_or_else(|error| {
+            Report::Failed(FailureMessage::Cause(Fault::from(error).to_string()), Default::default())
+        })
     }
 
     /// Waits for the supervisor of an earlier daemon, if there is one.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt_folder::{CAPTURED, MASKED, OUTPUTS};
 use super::logs::deferred;
 use crate::base::expr::SEALED;
-use crate::engine::Report;
+use crate::engine::{FailureMessage, Report};
 use crate::system::secrets::{DelegatedSecrets, Masker, SecretStore};
 
 const MAX_OUTPUT_FILE_BYTES: u64 = 1 << 20;
@@ -45,26 +45,26 @@ impl OutputRules {
     pub fn report(&self, folder: &Path, failure: Option<String>) -> Report {
         let mut masker = match Masker::new(&self.hidden) {
             Ok(masker) => masker,
-            Err(error) => return Report::Failed(format!("failed: {error}"), BTreeMap::new()),
+            Err(error) => return Report::Failed(FailureMessage::Cause(error.to_string()), BTreeMap::new()),
         };
         let mut outputs = match self.read_and_encrypt(folder) {
             Ok(outputs) => outputs,
             Err(error) => {
                 let message = failure.unwrap_or_else(|| format!("published outputs that cannot be read: {error}"));
-                return Report::Failed(message, BTreeMap::new());
+                return Report::Failed(message.into(), BTreeMap::new());
             }
         };
         let leaking_name = remove_leaks(&mut outputs, &mut masker);
 
         if let Some(failure) = failure {
-            return Report::Failed(failure, outputs);
+            return Report::Failed(failure.into(), outputs);
         }
         if self.captures && !folder.join(CAPTURED).exists() {
-            return Report::Failed("ended without publishing its `output`, as after `exec`".to_owned(), outputs);
+            return Report::Failed("ended without publishing its `output`, as after `exec`".into(), outputs);
         }
         if let Some(name) = leaking_name {
             let message = format!("published a secret in the output `{name}`; give that output `mask: true`");
-            return Report::Failed(message, outputs);
+            return Report::Failed(message.into(), outputs);
         }
         Report::Succeeded(outputs)
     }

@@ -1,7 +1,7 @@
 //! Where restoring, pruning and asking come among a job's other stages.
 
 use super::Simulation;
-use crate::engine::{Report, RunStatus};
+use crate::engine::{FailureMessage, Report, RunStatus};
 
 const MIGRATE: &str = "{steps: [up], rollback: [down]}";
 
@@ -33,8 +33,10 @@ fn a_release_stays_good_if_pruning_fails() {
     let mut simulation = Simulation::new(1);
     simulation.commit(&repository("v1", "{name: implied}"));
     simulation.settle_except(|script| script.text == "tidy");
-    simulation
-        .finish(simulation.runner.started()[1].attempt, Report::Failed("failed: forbidden".into(), Default::default()));
+    simulation.finish(
+        simulation.runner.started()[1].attempt,
+        Report::Failed(FailureMessage::Cause("forbidden".into()), Default::default()),
+    );
     assert_eq!(simulation.status(1), RunStatus::Succeeded);
     assert!(simulation.stored_run(1).jobs[0].note.as_ref().unwrap().starts_with("pruning did not finish"));
 }

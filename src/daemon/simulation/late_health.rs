@@ -3,10 +3,14 @@
 use super::rollouts::{ROLLING, repository};
 use super::{Simulation, target};
 use crate::daemon::queries::TargetCondition;
-use crate::engine::{LateHealth, PUT_BACK, Report};
+use crate::engine::{FailureMessage, LateHealth, PUT_BACK, Report};
 
 fn unhealthy(late_health: LateHealth) -> Report {
-    Report::Unhealthy { message: "failed: a pod keeps crashing".into(), outputs: Default::default(), late_health }
+    Report::Unhealthy {
+        message: FailureMessage::Cause("a pod keeps crashing".into()),
+        outputs: Default::default(),
+        late_health,
+    }
 }
 
 /// Commits version 1, and ends its first rollout with `report`.
@@ -60,7 +64,8 @@ fn the_release_stays_failed_while_anything_has_not_run() {
 
 #[test]
 fn no_other_failure_is_watched() {
-    let mut simulation = failed_first(ROLLING, Report::Failed("failed: forbidden".into(), Default::default()));
+    let mut simulation =
+        failed_first(ROLLING, Report::Failed(FailureMessage::Cause("forbidden".into()), Default::default()));
     assert!(!simulation.report_health(&target("api", "production")));
 }
 

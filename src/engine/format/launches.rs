@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::base::stored::stored_as;
 use crate::base::time::Time;
 use crate::engine::{
-    AttemptId, JobId, LateHealth, Launch, LaunchRelease, Mail, Origin, Release, Report, Role, RunId, StageContext,
-    Stall, WorkspaceId,
+    AttemptId, FailureMessage, JobId, LateHealth, Launch, LaunchRelease, Mail, Origin, Release, Report, Role, RunId,
+    StageContext, Stall, WorkspaceId,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -81,11 +81,11 @@ enum ReportFormat {
     #[serde(rename = "succeeded")]
     Succeeded(BTreeMap<String, String>),
     #[serde(rename = "failed")]
-    Failed(String, BTreeMap<String, String>),
+    Failed(FailureMessage, BTreeMap<String, String>),
     #[serde(rename = "unhealthy")]
     Unhealthy {
         #[serde(rename = "message")]
-        message: String,
+        message: FailureMessage,
         #[serde(rename = "outputs")]
         outputs: BTreeMap<String, String>,
         #[serde(rename = "late_health")]
@@ -114,6 +114,28 @@ enum ReportFormat {
     Because(FailureKind, Box<Report>),
 }
 stored_as!(Report, ReportFormat);
+
+/// A failure's message is one string, and this at its start marks a [`FailureMessage::Cause`].
+const CAUSE_TAG: &str = "failed: ";
+
+impl Serialize for FailureMessage {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Conduct(conduct) => serializer.serialize_str(conduct),
+            Self::Cause(cause) => serializer.serialize_str(&format!("{CAUSE_TAG}{cause}")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for FailureMessage {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = String::deserialize(deserializer)?;
+        match stored.strip_prefix(CAUSE_TAG) {
+            Some(cause) => Ok(Self::Cause(cause.to_owned())),
+            None => Ok(Self::Conduct(stored)),
+        }
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "WorkspaceId")]

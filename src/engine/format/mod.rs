@@ -22,12 +22,26 @@ mod tuples;
 mod tests {
     use serde_json::json;
 
-    use crate::engine::{Awaits, Wait};
+    use crate::engine::{Awaits, FailureMessage, Report, Wait};
 
     #[test]
     fn a_wait_for_a_queue_keeps_its_stored_word() {
         let stored = json!({"turn": "database"});
         assert_eq!(json!(Wait::Queue("database".to_owned())), stored);
         assert!(matches!(serde_json::from_value(stored), Ok(Awaits::Queue(key)) if key == "database"));
+    }
+
+    #[test]
+    fn a_failures_message_is_stored_as_one_string() {
+        let cases = [
+            ("exited with status 1", FailureMessage::Conduct("exited with status 1".to_owned())),
+            ("failed: helm failed: no chart", FailureMessage::Cause("helm failed: no chart".to_owned())),
+        ];
+        for (text, message) in cases {
+            let stored = json!({"failed": [text, {}]});
+            let report = Report::Failed(message, Default::default());
+            assert_eq!(json!(report), stored);
+            assert_eq!(serde_json::from_value::<Report>(stored).unwrap(), report);
+        }
     }
 }

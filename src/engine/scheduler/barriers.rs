@@ -6,7 +6,7 @@ use crate::engine::jobs::ending;
 use crate::engine::runs::run::ConstrainedStage;
 use crate::engine::scheduler::pass::RunContext;
 use crate::engine::steps::{step_failures, transitions};
-use crate::engine::{Awaits, Job, Phase, StageStatus, StepRef, StepRun, StepStatus};
+use crate::engine::{Awaits, FailureMessage, Job, Phase, StageStatus, StepRef, StepRun, StepStatus};
 use crate::model::entities::FailureKind;
 
 /// Whether a stage has reached a barrier. Of several, the greatest speaks for all.
@@ -58,7 +58,8 @@ pub fn open(context: &mut RunContext) -> bool {
             transitions::succeed(&mut context.job(waiter.job), waiter.at, None);
             continue;
         }
-        let message = format!("failed: {} will not reach this barrier", context.run.jobs[laggard].label());
+        let message =
+            FailureMessage::Cause(format!("{} will not reach this barrier", context.run.jobs[laggard].label()));
         let mut job = context.job(waiter.job);
         if let Err(failure) = step_failures::fail(&mut job, waiter.at, FailureKind::Unknown, message) {
             ending::fail(&mut job, failure);

@@ -7,7 +7,8 @@ use crate::base::expr::{Datum, Scope};
 use crate::base::time::Time;
 use crate::engine::steps::outages;
 use crate::engine::{
-    AttemptId, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Stall, StepRef, Trigger,
+    AttemptId, FailureMessage, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Stall, StepRef,
+    Trigger,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -72,10 +73,10 @@ pub struct StageContext {
 pub enum Report {
     Succeeded(BTreeMap<String, String>),
     /// With whatever outputs it had published by then.
-    Failed(String, BTreeMap<String, String>),
+    Failed(FailureMessage, BTreeMap<String, String>),
     /// A declarative step of a first deployment has applied objects that did not become healthy.
     Unhealthy {
-        message: String,
+        message: FailureMessage,
         outputs: BTreeMap<String, String>,
         late_health: LateHealth,
     },

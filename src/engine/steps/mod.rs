@@ -1,6 +1,7 @@
 //! Takes the steps of one stage from their start to their result.
 
 pub(super) mod asked_inputs;
+pub(super) mod failure_message;
 pub(super) mod failure_rules;
 pub(super) mod interventions;
 pub(super) mod launch;

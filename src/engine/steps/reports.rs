@@ -13,7 +13,7 @@ use crate::engine::steps::published::StepOutputs;
 use crate::engine::steps::step_run::Stop;
 use crate::engine::steps::verification::IfInconclusive;
 use crate::engine::steps::{interventions, outages, published, stalls, step_failures, transitions, verification};
-use crate::engine::{LEFT_AS_IS, PUT_BACK, Report, Role, StepRef, StepStatus};
+use crate::engine::{FailureMessage, LEFT_AS_IS, PUT_BACK, Report, Role, StepRef, StepStatus};
 use crate::model::entities::{Action, FailureKind, Step};
 
 /// Records an attempt's report. A report that comes twice, or late, changes nothing.
@@ -81,8 +81,7 @@ struct AttemptResult {
 
 struct Problem {
     kind: FailureKind,
-    /// It follows the step's name.
-    message: String,
+    message: FailureMessage,
 }
 
 /// `timed_out_after` is set if the engine has stopped the attempt for taking that long.
@@ -91,29 +90,30 @@ fn interpret(report: Report, kind: FailureKind, step: &Step, timed_out_after: Op
     let none = StepOutputs::new();
     let is_late = timed_out_after.is_some();
     let timed_out = || format!("timed out after {}", format_duration(timed_out_after.unwrap_or_default(), 2));
-    let timed_out_at = |message: &str| format!("{}: {}", timed_out(), message.trim_start_matches("failed: "));
+    let timed_out_at = |detail: &str| FailureMessage::from(format!("{}: {detail}", timed_out()));
     let explains_timeout = step.effects().is_some_and(|effects| effects.explains_timeout);
     match report {
         Report::Succeeded(outputs) => AttemptResult { problem: None, outputs },
-        Report::Failed(message, _) | Report::Refused(message) | Report::GaveWay(message)
-            if is_late && explains_timeout =>
-        {
+        Report::Failed(message, _) if is_late && explains_timeout => {
+            failed(FailureKind::Timeout, timed_out_at(message.detail()), none)
+        }
+        Report::Refused(message) | Report::GaveWay(message) if is_late && explains_timeout => {
             failed(FailureKind::Timeout, timed_out_at(&message), none)
         }
         Report::Unhealthy { message, outputs, .. } if is_late => {
-            failed(FailureKind::Timeout, timed_out_at(&message), outputs)
+            failed(FailureKind::Timeout, timed_out_at(message.detail()), outputs)
         }
         Report::Failed(message, outputs) | Report::Unhealthy { message, outputs, .. } => failed(kind, message, outputs),
         Report::Stopped | Report::Unstarted(_) if is_late && kind != FailureKind::DelegateProvisioning => {
-            failed(FailureKind::Timeout, timed_out(), none)
+            failed(FailureKind::Timeout, timed_out().into(), none)
         }
         Report::Stopped | Report::GaveWay(_) | Report::Because(..) | Report::Verified { .. } => {
-            failed(kind, "was stopped".to_owned(), none)
+            failed(kind, "was stopped".into(), none)
         }
-        Report::Unstarted(message) => failed(kind, format!("did not start: {message}"), none),
-        Report::Refused(message) | Report::Unconfirmed(message) => failed(kind, format!("failed: {message}"), none),
+        Report::Unstarted(message) => failed(kind, format!("did not start: {message}").into(), none),
+        Report::Refused(message) | Report::Unconfirmed(message) => failed(kind, FailureMessage::Cause(message), none),
         Report::Lost => {
-            let message = "ended without a result (delegate-restart), and is not run again".to_owned();
+            let message = "ended without a result (delegate-restart), and is not run again".into();
             failed(FailureKind::DelegateRestart, message, none)
         }
     }
@@ -150,12 +150,14 @@ fn end_step(
             interventions::fail_as_marked(context, at, &by)?;
         }
         (Some(Stop::Dropped), Some(problem), _) => {
-            context.record_mut(at).message = Some(problem.message.trim_start_matches("failed: ").to_owned());
+            context.record_mut(at).message = Some(problem.message.detail().to_owned());
             transitions::finish(context, at, StepStatus::Cancelled);
         }
         (Some(Stop::Dropped), None, Action::Poll(_)) => transitions::finish(context, at, StepStatus::Cancelled),
         (_, None, Action::Poll(poll)) => custom_approvals::take_outputs(context, at, poll, &outputs)?,
-        (_, Some(problem), Action::Poll(poll)) => custom_approvals::ask_again(context, at, poll, problem.message)?,
+        (_, Some(problem), Action::Poll(poll)) => {
+            custom_approvals::ask_again(context, at, poll, problem.message.to_string())?
+        }
         (Some(Stop::Done), ..) | (_, None, _) => transitions::succeed(context, at, remark),
         (_, Some(problem), _) => step_failures::fail(context, at, problem.kind, problem.message)?,
     }

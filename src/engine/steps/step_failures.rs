@@ -9,17 +9,23 @@ use crate::engine::jobs::deadlines;
 use crate::engine::jobs::failure::{Failure, GroupRetry};
 use crate::engine::steps::failure_rules::{Remedy, TimeToRetry};
 use crate::engine::steps::{failure_rules, interventions, transitions};
-use crate::engine::{Awaits, JobEvent, Shape, StepRef, StepStatus};
+use crate::engine::{Awaits, FailureMessage, JobEvent, Shape, StepRef, StepStatus};
 use crate::model::entities::{Decision, FailureKind};
 
-/// `message` follows the step's name, as in "timed out".
-pub fn fail(context: &mut JobContext, at: StepRef, kind: FailureKind, message: String) -> Result<(), Failure> {
+/// A `message` that is plain text follows the step's name, as in "timed out".
+pub fn fail(
+    context: &mut JobContext,
+    at: StepRef,
+    kind: FailureKind,
+    message: impl Into<FailureMessage>,
+) -> Result<(), Failure> {
+    let message = message.into();
     let written_at = &context.job.step(at).at;
     let place =
         if written_at.file.is_empty() { String::new() } else { format!(" ({}:{})", written_at.file, written_at.line) };
     let failure = Failure::of(kind, format!("the step `{}`{place} {message}", context.job.step_name(at)));
     // The step's status already says that it has failed.
-    context.record_mut(at).message = Some(message.trim_start_matches("failed: ").to_owned());
+    context.record_mut(at).message = Some(message.detail().to_owned());
     apply_rules(context, at, failure)
 }
 

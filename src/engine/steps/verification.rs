@@ -8,7 +8,7 @@ use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::deadlines;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::steps::{interventions, published, step_failures, transitions};
-use crate::engine::{AttemptId, Release, Role, StepRef};
+use crate::engine::{AttemptId, FailureMessage, Release, Role, StepRef};
 use crate::model::analysis::{Finding, Verdict};
 use crate::model::entities::FailureKind;
 
@@ -52,7 +52,7 @@ pub fn take_verdict(
     match verdict {
         Some(Verdict::Passed) => transitions::succeed(context, at, Some(detail)),
         Some(Verdict::Failed) => {
-            step_failures::fail(context, at, FailureKind::Verification, format!("failed: {detail}"))?
+            step_failures::fail(context, at, FailureKind::Verification, FailureMessage::Cause(detail))?
         }
         _ if if_inconclusive == IfInconclusive::Fail => {
             step_failures::fail(context, at, FailureKind::Verification, format!("was inconclusive: {detail}"))?

@@ -108,7 +108,7 @@ impl ProgressBatch {
             Err(error) => {
                 if matches!(state.report, Some(Report::Succeeded(_))) {
                     let message = format!("ended, but its release's files cannot be sent: {error}");
-                    state.report = Some(Report::Failed(message, BTreeMap::new()));
+                    state.report = Some(Report::Failed(message.into(), BTreeMap::new()));
                 }
                 return None;
             }

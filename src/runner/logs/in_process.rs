@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::engine::Report;
+use crate::engine::{FailureMessage, Report};
 use crate::runner::attempt_folder::{GIVE_WAY, STOP};
 use crate::system::files::{create_parent, open_to_append};
 use crate::system::progress::Observer;
@@ -46,13 +46,15 @@ impl Log {
         if let Some(why) = self.masking_problem()
             && matches!(report, Report::Succeeded(_) | Report::Verified { .. })
         {
-            *report = Report::Failed(format!("failed: {why}"), Default::default());
+            *report = Report::Failed(FailureMessage::Cause(why), Default::default());
         }
         match report {
             Report::Because(_, inner) => self.conclude(inner),
-            Report::Failed(message, _)
-            | Report::Unhealthy { message, .. }
-            | Report::GaveWay(message)
+            Report::Failed(message, _) | Report::Unhealthy { message, .. } => {
+                self.say(&message.to_string());
+                *message.detail_mut() = self.masked(message.detail());
+            }
+            Report::GaveWay(message)
             | Report::Refused(message)
             | Report::Unconfirmed(message)
             | Report::Unstarted(message) => {

@@ -79,7 +79,7 @@ pub(super) fn report_of(call: &HttpCall, response: &Value) -> Report {
         Ok(()) => Report::Succeeded(outputs),
         Err(error) => {
             call.log.say(if may_show_body { &body } else { "the answer is not shown, as the step masks an output" });
-            Report::Failed(error.to_string(), outputs).because(FailureKind::of_status(code))
+            Report::Failed(error.to_string().into(), outputs).because(FailureKind::of_status(code))
         }
     }
 }

@@ -8,7 +8,7 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use crate::base::text::causes;
-use crate::engine::Report;
+use crate::engine::{FailureMessage, Report};
 use crate::model::entities::FailureKind;
 use crate::system::progress::{Fault, Observer};
 
@@ -55,13 +55,13 @@ impl SendError {
         let why = self.to_string();
         match self {
             Self::StartRuntime(_) => Report::Unstarted(why),
-            Self::TooLarge => Report::Failed(why, BTreeMap::new()),
+            Self::TooLarge => Report::Failed(why.into(), BTreeMap::new()),
             Self::Stopped => Report::Stopped,
             Self::NoAnswer(error) => {
                 let report = if error.is_connect() {
                     Report::Refused(why)
                 } else {
-                    Report::Failed(format!("failed: {why}"), BTreeMap::new())
+                    Report::Failed(FailureMessage::Cause(why), BTreeMap::new())
                 };
                 let kind = if error.is_redirect() { None } else { Some(FailureKind::Connectivity) };
                 report.because(kind)

@@ -14,7 +14,7 @@ use super::state::{StateParts, StepState};
 use super::{Host, commands, helm, remove, rollback, strategies, traffic};
 use crate::base::expr::Datum;
 use crate::base::time::Time;
-use crate::engine::{Launch, Report, Role};
+use crate::engine::{FailureMessage, Launch, Report, Role};
 use crate::model::entities::{FailureKind, Stage};
 use crate::model::manifest::hooks::Moment;
 use crate::steps::kubernetes::state::inventory::Inventory;
@@ -27,7 +27,7 @@ use crate::system::progress::{Fallible, Fault, Unobserved};
 pub fn run(launch: &Launch, host: &Host, journal: &Path) -> Report {
     let mut journal = match Journal::open(journal) {
         Ok(journal) => journal,
-        Err(fault) => return Report::Failed(fault.to_string(), BTreeMap::new()),
+        Err(fault) => return Report::Failed(fault.to_string().into(), BTreeMap::new()),
     };
     let fault = match open_and_attempt(launch, host, &mut journal) {
         Ok(report) => return report.because(None),
@@ -41,7 +41,7 @@ pub fn run(launch: &Launch, host: &Host, journal: &Path) -> Report {
         Fault::GaveWay(unready) => Report::GaveWay(unready),
         fault if !journal.has_changed_things() => Report::Refused(fault.to_string()),
         Fault::Stopped => Report::Stopped,
-        fault => Report::Failed(format!("failed: {fault}"), BTreeMap::new()),
+        fault => Report::Failed(FailureMessage::Cause(fault.to_string()), BTreeMap::new()),
     };
     report.because(kind)
 }

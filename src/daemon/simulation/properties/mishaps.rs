@@ -13,7 +13,7 @@ use crate::daemon::queries::TargetCondition;
 use crate::daemon::simulation::Crash;
 use crate::daemon::simulation::runner::outage;
 use crate::daemon::simulation::script::Script;
-use crate::engine::{AttemptId, LateHealth, Outcome, Report, Role};
+use crate::engine::{AttemptId, FailureMessage, LateHealth, Outcome, Report, Role};
 use crate::steps::kubernetes::KubernetesStep;
 
 /// Decides at random how scripts end, and what goes wrong around the daemon.
@@ -109,7 +109,7 @@ impl<'a> Mishaps<'a> {
     }
 
     fn fail_on_health(&mut self, attempt: AttemptId) -> Checked {
-        let message = "failed: a pod keeps crashing".to_owned();
+        let message = FailureMessage::Cause("a pod keeps crashing".to_owned());
         let outputs = Default::default();
         let report = match self.script(attempt).launch.live {
             Some(_) => Report::Failed(message, outputs),

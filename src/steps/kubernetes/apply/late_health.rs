@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{plan, recording};
-use crate::engine::{LateHealth, Report};
+use crate::engine::{FailureMessage, LateHealth, Report};
 use crate::model::manifest::health;
 use crate::model::manifest::hooks::{self, Hook, Moment};
 use crate::steps::kubernetes::context::StepContext;
@@ -19,7 +19,7 @@ pub fn report(step: &StepContext, state: &mut StepState, problem: &str) -> Repor
     if !state.journal().has_changed_things() {
         return Report::Refused(problem.to_owned());
     }
-    let message = format!("failed: {problem}");
+    let message = FailureMessage::Cause(problem.to_owned());
     let is_first_deployment = step.is_deploying() && step.launch().live.is_none() && step.launch().stage.release;
     if !is_first_deployment || first_deployment::has_takeover_to_undo(step, state.inventory()) {
         return Report::Failed(message, BTreeMap::new());
