@@ -6,6 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::hint::Hint;
+
 const LONGEST_SNIPPET: usize = 400;
 
 /// A place in a file of the repository. Lines and columns count from 1.
@@ -63,57 +65,15 @@ pub struct Diagnostic {
     pub severity: Severity,
     pub code: Code,
     pub message: String,
-    pub hint: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub hint: Option<Hint>,
     /// The line of the file that `at` points into.
     pub snippet: Option<String>,
     /// Text to point at, for a problem somewhere inside a long value.
     #[serde(skip)]
     needle: Option<String>,
     #[serde(skip)]
-    suggests_spelling: bool,
-    #[serde(skip)]
     is_about_expression: bool,
-}
-
-/// What to do about a problem. Any text converts to a hint.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hint {
-    text: String,
-    /// Whether the hint names what the user most likely meant to write.
-    suggests_spelling: bool,
-}
-
-impl Hint {
-    pub fn did_you_mean(name: impl fmt::Display) -> Self {
-        Self { text: format!("did you mean `{name}`?"), suggests_spelling: true }
-    }
-
-    /// Suggests the candidate that `name` is most likely a typo for, or else lists the candidates.
-    pub fn choose_from<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
-        const MOST_LISTED: usize = 20;
-        let distinct: indexmap::IndexSet<&str> = candidates.into_iter().collect();
-        if let Some(nearest) = nearest(name, distinct.iter().copied()) {
-            return Self::did_you_mean(nearest);
-        }
-        let listed: Vec<&str> = distinct.iter().copied().take(MOST_LISTED).collect();
-        match distinct.len() {
-            0 => "there are none".into(),
-            1..=MOST_LISTED => format!("the choices are: {}", listed.join(", ")).into(),
-            _ => format!("the choices include: {}", listed.join(", ")).into(),
-        }
-    }
-}
-
-impl<T: Into<String>> From<T> for Hint {
-    fn from(text: T) -> Self {
-        Self { text: text.into(), suggests_spelling: false }
-    }
-}
-
-impl fmt::Display for Hint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 impl Diagnostic {
@@ -126,7 +86,6 @@ impl Diagnostic {
             hint: None,
             snippet: None,
             needle: None,
-            suggests_spelling: false,
             is_about_expression: false,
         }
     }
@@ -140,15 +99,13 @@ impl Diagnostic {
     }
 
     pub fn hint(mut self, hint: impl Into<Hint>) -> Self {
-        let hint = hint.into();
-        self.hint = Some(hint.text);
-        self.suggests_spelling = hint.suggests_spelling;
+        self.hint = Some(hint.into());
         self
     }
 
     /// Tells whether the hint came from [`Hint::did_you_mean`], so that the problem is most likely a typo.
     pub fn suggests_spelling(&self) -> bool {
-        self.suggests_spelling
+        self.hint.as_ref().is_some_and(Hint::suggests_spelling)
     }
 
     /// Notes that all that is wrong is an expression where a plain value must be.
@@ -231,9 +188,4 @@ pub fn is_typo_for(written: &str, name: &str) -> bool {
     written.len().abs_diff(name.len()) <= 3
         && digits(written) == digits(name)
         && strsim::osa_distance(&letters(written), &letters(name)) <= allowed_typos
-}
-
-/// Writes [`Hint::choose_from`] as text, for an error that is no [`Diagnostic`].
-pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    Hint::choose_from(name, candidates).text
 }

@@ -7,6 +7,7 @@ pub mod diagnostic;
 pub mod expr;
 #[cfg(test)]
 pub mod fuzz;
+mod hint;
 pub mod policy;
 pub mod snapshot;
 pub mod stack;

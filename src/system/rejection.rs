@@ -3,13 +3,16 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::base::diagnostic::Hint;
+
 /// Why a request was not carried out.
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize, JsonSchema)]
 #[error("{message}")]
 pub struct Rejection {
     pub code: RejectionCode,
     pub message: String,
-    pub hint: String,
+    #[schemars(with = "String")]
+    pub hint: Hint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -29,7 +32,7 @@ pub enum RejectionCode {
 
 impl RejectionCode {
     /// Makes a rejection. `message` says what is wrong, and `hint` what to do next.
-    pub fn because(self, message: impl Into<String>, hint: impl Into<String>) -> Rejection {
+    pub fn because(self, message: impl Into<String>, hint: impl Into<Hint>) -> Rejection {
         Rejection { code: self, message: message.into(), hint: hint.into() }
     }
 }

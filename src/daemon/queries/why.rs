@@ -7,6 +7,7 @@ use super::changes::{ChangeFinder, TargetAtCommit};
 use super::revisions::Revisions;
 use super::survey::AssessedJob;
 use super::{DaemonState, JobStatus, TargetSelector, TargetView};
+use crate::base::diagnostic::Hint;
 use crate::base::snapshot::RefName;
 use crate::daemon::store::{RunTables, StoreError};
 use crate::engine::trigger::{Context, Leniency, Promoter, TargetStatus, required_inputs, run_command};
@@ -32,7 +33,8 @@ pub struct PipelineReason {
     pub git_ref: RefName,
     pub on_push: bool,
     pub explanation: String,
-    pub hint: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub hint: Option<Hint>,
     /// What is in Git and has not been carried out.
     pub changes: Vec<Change>,
 }
@@ -141,14 +143,14 @@ impl PipelineExplainer<'_> {
         ))
     }
 
-    fn hint(&self, target: &TargetId, planned: AssessedJob) -> Option<String> {
+    fn hint(&self, target: &TargetId, planned: AssessedJob) -> Option<Hint> {
         let plan = planned.assessment.plan;
         match planned.status() {
             TargetStatus::Owed if !plan.on_push => {
-                Some(format!("run `{}`", run_command(self.ledger, plan, planned.job(), target)))
+                Some(format!("run `{}`", run_command(self.ledger, plan, planned.job(), target)).into())
             }
             TargetStatus::Blocked(_) if !plan.on_push => {
-                Some(format!("run `belay run {}{}`", plan.id(), required_inputs(self.ledger, &plan.jobs)))
+                Some(format!("run `belay run {}{}`", plan.id(), required_inputs(self.ledger, &plan.jobs)).into())
             }
             _ => planned.assessment.next_move(planned.index, self.revisions.is_first_branch(planned.git_ref)),
         }

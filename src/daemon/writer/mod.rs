@@ -302,7 +302,8 @@ impl Writer {
             tracing::error!("{failure}; belay starts nothing until it can write again");
         }
         let folder = Location::start_of(&self.handle.folder.path().to_string_lossy());
-        self.store_problem = Some(Diagnostic::error(Code::Source, &folder, &failure.message).hint(&failure.hint));
+        self.store_problem =
+            Some(Diagnostic::error(Code::Source, &folder, &failure.message).hint(failure.hint.clone()));
         for answer in answers {
             let _ = answer.reply.send(Err(failure.clone()));
         }

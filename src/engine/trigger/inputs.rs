@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Context, Refusal, Request};
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::base::snapshot::{Objects, RefName};
 use crate::engine::{Job, Ledger, Proposal, Trigger};
 use crate::model::entities::{Input, given_for, input_set, is_given_by, is_hint};
@@ -85,7 +85,7 @@ pub fn accept_inputs<'a>(
     for name in given.keys().filter(|name| !is_hint(name)) {
         let mut matching = declared.iter().filter(|(whole_name, _)| is_given_by(whole_name, name)).peekable();
         if matching.peek().is_none() {
-            return Err(Refusal::new(format!("{owner} has no input `{name}`"), suggest(name, names)));
+            return Err(Refusal::new(format!("{owner} has no input `{name}`"), Hint::choose_from(name, names)));
         }
         if matching.all(|(_, input)| input.fixed) {
             let message = format!("the input `{name}` is fixed by `value` in the pipeline");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Context, Leniency, Refusal};
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::base::expr::{ExprError, Scope, Template, Value, text_of};
 use crate::engine::{Proposal, Trigger};
 use crate::model::catalog::{TargetFilter, TargetId};
@@ -124,7 +124,7 @@ pub fn find_plan<'a>(revision: &'a Revision, name: &str) -> Result<&'a Plan, Ref
         )),
         None => {
             let known = revision.plans.keys().map(String::as_str);
-            Err(Refusal::new(format!("there is no pipeline `{name}`"), suggest(name, known)))
+            Err(Refusal::new(format!("there is no pipeline `{name}`"), Hint::choose_from(name, known)))
         }
     }
 }

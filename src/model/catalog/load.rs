@@ -333,7 +333,7 @@ fn with_exclude_hint(diagnostic: &Diagnostic, document: &Document) -> Diagnostic
         && diagnostic.is_error()
         && !diagnostic.suggests_spelling()
     {
-        let hint = format!("{hint}; if this file is not for belay, list it under `exclude` in belay.yaml");
+        let hint = hint.clone().followed_by("; if this file is not for belay, list it under `exclude` in belay.yaml");
         return diagnostic.clone().hint(hint);
     }
     diagnostic.clone()

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, DEFAULT};
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::model::entities::Kind;
 
 /// A service on one infrastructure of one environment.
@@ -87,14 +87,14 @@ impl TargetFilter {
 
     /// Checks that each name occurs among `targets`, and that the names go together.
     /// An error says what is missing, as in "no service `apj`", with a hint.
-    pub fn check(&self, targets: &[&TargetId]) -> Result<(), (String, String)> {
+    pub fn check(&self, targets: &[&TargetId]) -> Result<(), (String, Hint)> {
         check_names(Kind::Service, &self.services, targets.iter().map(|target| &target.service))?;
         check_names(Kind::Environment, &self.environments, targets.iter().map(|target| &target.environment))?;
         check_names(Kind::Infrastructure, &self.infrastructures, targets.iter().map(|target| &target.infrastructure))?;
         if self.is_empty() || targets.iter().any(|target| self.matches(target)) {
             return Ok(());
         }
-        Err(("no target with all of these names".to_owned(), "`belay status` lists the targets".to_owned()))
+        Err(("no target with all of these names".to_owned(), "`belay status` lists the targets".into()))
     }
 }
 
@@ -114,10 +114,10 @@ fn check_names<'a>(
     kind: Kind,
     wanted: &[String],
     known: impl Iterator<Item = &'a String>,
-) -> Result<(), (String, String)> {
+) -> Result<(), (String, Hint)> {
     let known: BTreeSet<&str> = known.map(String::as_str).collect();
     match wanted.iter().find(|name| !known.contains(name.as_str())) {
-        Some(name) => Err((format!("no {kind} `{name}`"), suggest(name, known))),
+        Some(name) => Err((format!("no {kind} `{name}`"), Hint::choose_from(name, known))),
         None => Ok(()),
     }
 }

@@ -151,8 +151,8 @@ impl Reader<'_> {
                 }
                 Piece::Expression(Err(problem)) => {
                     let hint = match &problem.hint {
-                        Some(hint) => format!("{hint}; {NOT_FOR_BELAY}"),
-                        None => NOT_FOR_BELAY.to_owned(),
+                        Some(hint) => hint.clone().followed_by(&format!("; {NOT_FOR_BELAY}")),
+                        None => NOT_FOR_BELAY.into(),
                     };
                     return Err(problem.clone().hint(hint).into());
                 }
@@ -230,7 +230,7 @@ fn blame_template(problem: &mut Diagnostic, file: &str) {
     const HINT: &str = "check what the template prints there: its indentation, and whether it needs `| quote`";
     problem.message = format!("{}, on line {} of what it renders", problem.message, problem.at.line);
     problem.at = Location::start_of(file);
-    problem.hint = Some(HINT.to_owned());
+    problem.hint = Some(HINT.into());
 }
 
 fn typed_literal(text: &str) -> Value {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::backends::Backends;
 use super::{array, entries, text};
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::base::expr::text_of;
 
 /// The API by which traffic is split.
@@ -61,7 +61,7 @@ pub enum RouteError {
 impl RouteError {
     pub fn hint(&self) -> Option<String> {
         match self {
-            Self::UnknownKey { key, known, .. } => Some(suggest(key, known.to_vec())),
+            Self::UnknownKey { key, known, .. } => Some(Hint::choose_from(key, known.to_vec()).to_string()),
             Self::NotHttp => Some("write `type: http`".to_owned()),
             Self::NoRuleToReplace { .. } => Some("name the rule".to_owned()),
             Self::NoDestination | Self::NoHost | Self::InvalidNumber { .. } => None,

@@ -42,7 +42,7 @@ pub use scope::stage::{add_own_outputs, add_response, flow};
 pub use spec::definition::is_name;
 pub use spec::deployment_spec::{DeploymentSpec, InputValues, Outputs, Promoted, Trust};
 
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::base::snapshot::{Commit, Tree};
 use crate::base::time::Period;
 use crate::model::catalog::{Problem, TargetId};
@@ -172,12 +172,12 @@ impl Plan {
     }
 
     /// Returns a message and a hint about the first of the stages chosen for a run that the pipeline lacks.
-    pub fn unknown_stage(&self, chosen: &[String]) -> Option<(String, String)> {
+    pub fn unknown_stage(&self, chosen: &[String]) -> Option<(String, Hint)> {
         let stages = || self.pipeline.stages.iter().map(|entry| &entry.stage);
         for id in chosen {
             let is_known = !id.is_empty() && stages().any(|stage| stage.is_among(std::slice::from_ref(id)));
             if !is_known {
-                let hint = suggest(id, stages().map(|stage| stage.id.as_str()));
+                let hint = Hint::choose_from(id, stages().map(|stage| stage.id.as_str()));
                 return Some((format!("the pipeline `{}` has no stage `{id}`", self.id()), hint));
             }
         }

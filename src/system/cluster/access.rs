@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::model::manifest::{array, merge, put, text};
 use crate::system::progress::Fault;
 
@@ -40,7 +40,7 @@ fn context_hint(name: &str, known: &[String]) -> String {
     if known.is_empty() {
         return "give belay a KUBECONFIG that has it".to_owned();
     }
-    suggest(name, known.iter().map(String::as_str))
+    Hint::choose_from(name, known.iter().map(String::as_str)).to_string()
 }
 
 impl From<AccessError> for Fault {

@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::files::FileAccess;
 use super::hidden_names::HiddenNames;
 use super::work::VisibleWork;
+use crate::base::diagnostic::Hint;
 use crate::base::expr::{Value, text_of};
 use crate::base::snapshot::Objects;
 use crate::engine::Run;
@@ -105,26 +106,21 @@ impl Redactor {
 
     /// Takes the hidden choices out of a hint that lists choices. Returns `None` for any other hint that is about
     /// something hidden, since the reader could not follow it.
-    pub fn hint(&self, hint: &str) -> Option<String> {
-        for lead in ["the choices are: ", "the choices include: "] {
-            let Some((before, list)) = hint.split_once(lead) else { continue };
-            let choices: Vec<&str> = list.split(", ").filter(|choice| !self.hides(choice)).collect();
-            if choices.is_empty() || self.hides(before) {
-                return None;
-            }
-            return Some(format!("{before}{lead}{}", choices.join(", ")));
+    pub fn hint(&self, hint: &Hint) -> Option<Hint> {
+        if hint.lists_choices() {
+            return hint.without_choices(|text| self.hides(text));
         }
-        let mut redacted = hint.to_owned();
+        let mut redacted = hint.to_string();
         self.sentence(&mut redacted);
-        (redacted == hint).then_some(redacted)
+        (redacted == **hint).then(|| hint.clone())
     }
 
     pub fn rejection(&self, mut rejection: Rejection) -> Rejection {
         let has_hidden_error = self.outcome(&mut rejection.message);
         rejection.hint = if has_hidden_error {
-            "ask someone whose token reaches every environment".to_owned()
+            "ask someone whose token reaches every environment".into()
         } else {
-            self.hint(&rejection.hint).unwrap_or_else(|| "`belay status` shows what this token reaches".to_owned())
+            self.hint(&rejection.hint).unwrap_or_else(|| "`belay status` shows what this token reaches".into())
         };
         rejection
     }

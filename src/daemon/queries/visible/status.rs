@@ -70,7 +70,7 @@ impl StatusFilter<'_> {
         });
         for diagnostic in &mut status.diagnostics {
             self.redactor.names(&mut diagnostic.message);
-            diagnostic.hint = diagnostic.hint.as_deref().and_then(|hint| self.redactor.hint(hint));
+            diagnostic.hint = diagnostic.hint.as_ref().and_then(|hint| self.redactor.hint(hint));
         }
     }
 
@@ -112,7 +112,7 @@ pub(super) fn redact_why(why: &mut Why, redactor: &Redactor) {
         if has_hidden_error {
             reason.hint = None;
         }
-        reason.hint = reason.hint.as_deref().and_then(|hint| redactor.hint(hint));
+        reason.hint = reason.hint.as_ref().and_then(|hint| redactor.hint(hint));
         redactor.changes(&mut reason.changes);
     }
 }

@@ -31,7 +31,7 @@ fn hints_with_commands(world: &World, view: &TargetView) -> Vec<String> {
     for why in queries::why(world.simulation.daemon.daemon_state(), &only(&view.target)).unwrap() {
         for reason in why.pipelines {
             hints.push(reason.explanation);
-            hints.extend(reason.hint);
+            hints.extend(reason.hint.as_deref().map(str::to_owned));
         }
     }
     hints.retain(|hint| first_command(hint).is_some());

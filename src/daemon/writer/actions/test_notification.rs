@@ -1,6 +1,6 @@
 //! Sends a test message through a notification's routes.
 
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::daemon::notifications::content::{Notification, Tone};
 use crate::daemon::queries::within_reach;
 use crate::daemon::writer::Acted;
@@ -16,7 +16,7 @@ pub(super) fn send(transaction: &mut Transaction, name: &str, who: &Principal) -
     let is_named = |route: &&str| *route == name || notification_of(route) == name;
     let routes: Vec<String> = transaction.outbox.route_names().filter(is_named).map(str::to_owned).collect();
     if routes.is_empty() {
-        let hint = suggest(name, transaction.outbox.route_names());
+        let hint = Hint::choose_from(name, transaction.outbox.route_names());
         return Err(RejectionCode::NotFound.because(format!("the first branch has no notification `{name}`"), hint));
     }
     let title = format!("A test from belay, sent by {}", who.name);

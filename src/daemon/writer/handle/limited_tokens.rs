@@ -1,6 +1,6 @@
 //! Keeps the answer to an action from telling a limited token about other environments.
 
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::daemon::queries::Visible;
 use crate::daemon::writer::{Acted, Action};
 use crate::engine::{Run, RunId};
@@ -69,7 +69,7 @@ fn check_pipeline(visible: &Visible, name: &str) -> Result<(), Rejection> {
         who.name,
         who.environments.join(", ")
     );
-    Err(RejectionCode::Forbidden.because(message, suggest(name, pipelines)))
+    Err(RejectionCode::Forbidden.because(message, Hint::choose_from(name, pipelines)))
 }
 
 /// Takes the names and waits of hidden environments out of an action's answer.

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{Assessment, TargetStatus, graph};
+use crate::base::diagnostic::Hint;
 use crate::engine::trigger::commands;
 use crate::engine::{Hold, Mark, RunId};
 use crate::model::catalog::TargetId;
 
 impl Assessment<'_> {
     /// Says what would move a job on, if it is stuck. `is_first_branch` tells whether the plan is from that branch.
-    pub fn next_move(&self, job: usize, is_first_branch: bool) -> Option<String> {
+    pub fn next_move(&self, job: usize, is_first_branch: bool) -> Option<Hint> {
         let target = self.plan.jobs[job].target.as_ref();
         let obstacle = match &self.statuses[job] {
             TargetStatus::Held(..) | TargetStatus::Barred(_) => {
@@ -17,17 +18,17 @@ impl Assessment<'_> {
                 match held.obstacle_to_clear_first() {
                     Some(obstacle) => obstacle,
                     // `belay run` would deploy the first branch, and not this one.
-                    None if held.run_to_retry.is_none() && !is_first_branch => return Some(held.edit().to_owned()),
-                    None => return Some(format!("{}, or run {}", held.edit(), held.command())),
+                    None if held.run_to_retry.is_none() && !is_first_branch => return Some(held.edit().into()),
+                    None => return Some(format!("{}, or run {}", held.edit(), held.command()).into()),
                 }
             }
             TargetStatus::Blocked(obstacle) => *obstacle,
-            TargetStatus::Paused => return Some(format!("run {}", commands::resume(target?))),
+            TargetStatus::Paused => return Some(format!("run {}", commands::resume(target?)).into()),
             TargetStatus::Broken(problem) => return problem.hint.clone(),
             _ => return None,
         };
         let next_move = self.next_move(obstacle, is_first_branch)?;
-        Some(format!("for {}: {next_move}", self.label(obstacle)))
+        Some(next_move.preceded_by(&format!("for {}: ", self.label(obstacle))))
     }
 }
 

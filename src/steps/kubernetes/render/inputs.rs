@@ -128,7 +128,7 @@ impl<'a> StepInputs<'a> {
         self.evaluator.with_reader(None, |reader| match reader.documents(&embedded, name, YamlOrigin::Written) {
             Ok(mut documents) => Ok(documents.pop().map(|(document, _)| document)),
             Err(problem) => {
-                let hint = problem.hint.unwrap_or_default();
+                let hint = problem.hint.unwrap_or_default().to_string();
                 Err(Fault::mistake(format!("`{name}`, line {}: {}", problem.at.line, problem.message), hint))
             }
         })

@@ -133,7 +133,10 @@ fn select_targets<'a>(preview: &Preview<'a>, filter: &TargetFilter) -> CommandRe
         // A broken file is the likeliest reason, so its errors are shown too.
         let errors: Vec<_> = preview.revision.diagnostics.iter().filter(|found| found.is_error()).cloned().collect();
         output::diagnostics::print(&errors)?;
-        return Err(CommandError::new(format!("among the targets that have manifests, there is {missing}"), hint));
+        return Err(CommandError::new(
+            format!("among the targets that have manifests, there is {missing}"),
+            hint.to_string(),
+        ));
     }
     specs.retain(|target, _| filter.matches(target));
     Ok(specs)

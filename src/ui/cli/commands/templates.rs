@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::validate::is_repository_root;
-use crate::base::diagnostic::{Diagnostic, suggest};
+use crate::base::diagnostic::{Diagnostic, Hint};
 use crate::base::expr::text_of;
 use crate::base::text::printable;
 use crate::daemon::git::Folder;
@@ -41,7 +41,7 @@ impl Templates {
             if !templates.iter().any(|template| is_called(template, name)) {
                 // The template may be missing because its file is broken.
                 output::diagnostics::print(&errors)?;
-                let hint = suggest(name, templates.iter().map(|template| template.name.as_str()));
+                let hint = Hint::choose_from(name, templates.iter().map(|template| template.name.as_str())).to_string();
                 return Err(CommandError::new(format!("there is no template `{name}`"), hint));
             }
             templates.retain(|template| is_called(template, name));
