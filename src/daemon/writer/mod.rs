@@ -12,6 +12,7 @@ mod executor;
 mod handle;
 mod masked_outputs;
 mod message;
+mod note;
 mod recovery;
 mod repositories;
 mod requests;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 
 pub use self::handle::Handle;
 pub(super) use self::message::{ChoreContext, Message};
+pub use self::note::{Note, NoteKind};
 pub use self::requests::{
     Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
     RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,

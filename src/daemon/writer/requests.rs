@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Note;
 use super::actions::removal_review::Reviews;
 use crate::base::expr::Value;
 use crate::base::snapshot::ObjectId;
@@ -182,7 +183,8 @@ pub struct TestRequest {
 pub struct Acted {
     /// The runs that it started or acted on.
     pub runs: Vec<RunId>,
-    pub notes: Vec<String>,
+    #[schemars(with = "Vec<String>")]
+    pub notes: Vec<Note>,
     /// A new token, which is never shown again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
@@ -192,7 +194,12 @@ pub struct Acted {
 }
 
 impl Acted {
-    pub fn new(runs: impl IntoIterator<Item = RunId>, notes: impl IntoIterator<Item = String>) -> Self {
-        Self { runs: runs.into_iter().collect(), notes: notes.into_iter().collect(), ..Self::default() }
+    pub fn new(runs: impl IntoIterator<Item = RunId>, notes: impl IntoIterator<Item = impl Into<Note>>) -> Self {
+        Self { runs: runs.into_iter().collect(), notes: notes.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Returns the notes as they are printed.
+    pub fn lines(&self) -> Vec<String> {
+        self.notes.iter().map(Note::to_string).collect()
     }
 }

@@ -149,10 +149,9 @@ fn json_answer(result: Result<Arc<Acted>, Rejection>, form: &Form) -> Response {
 }
 
 fn summary(acted: &Acted) -> String {
-    // Indented notes list details, such as each difference of a rollback. They would crowd out the notes on what the
-    // rollback leaves undone.
-    let main_notes = acted.notes.iter().filter(|note| !note.starts_with(' '));
-    join(main_notes.take(MOST_NOTES).map(|note| sentence(note)), " ")
+    // Details, such as each difference of a rollback, would crowd out the notes on what it leaves undone.
+    let main_notes = acted.notes.iter().filter(|note| !note.is_detail());
+    join(main_notes.take(MOST_NOTES).map(|note| sentence(&note.text)), " ")
 }
 
 /// An action that concerns a run leads to that run's page. Any other leads back to the page that had the form.

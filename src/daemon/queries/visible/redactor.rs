@@ -130,12 +130,6 @@ impl Redactor {
     /// A result lists the targets that the action left out, each with its state and version, so a hidden target's
     /// whole clause goes.
     pub fn outcome(&self, text: &mut String) -> bool {
-        // A rollback lists each difference as `  FIELD OLD -> NEW`.
-        if let Some((field, _)) = text.trim_start().split_once(' ')
-            && self.is_hidden_output(field)
-        {
-            *text = format!("  {field} changed");
-        }
         let was_cut = self.sentence(text);
         let mut clauses: Vec<String> = text.split("; ").map(without_hidden_target).collect();
         clauses.dedup();
@@ -144,7 +138,7 @@ impl Redactor {
     }
 
     /// Tells whether a field such as `stages.network.outputs.database` was published by a stage that may be hidden.
-    fn is_hidden_output(&self, field: &str) -> bool {
+    pub fn is_hidden_output(&self, field: &str) -> bool {
         let Some((stage, rest)) = field.strip_prefix("stages.").and_then(|path| path.split_once('.')) else {
             return false;
         };

@@ -104,7 +104,7 @@ impl World {
         let answer = self.simulation.act_as(who, action);
         match &answer {
             Ok(acted) => {
-                self.record(format!("{asked}: {}", acted.notes.join("; ")));
+                self.record(format!("{asked}: {}", acted.lines().join("; ")));
                 self.accept(who, effect, &acted.runs);
             }
             Err(rejection) => self.record(format!("{asked}: refused, as {rejection}")),

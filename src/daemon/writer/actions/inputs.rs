@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::first_wait;
 use super::permissions::check_reaches_jobs;
-use crate::daemon::writer::Acted;
 use crate::daemon::writer::transaction::Transaction;
+use crate::daemon::writer::{Acted, Note};
 use crate::engine::trigger::accept_inputs;
 use crate::engine::{Event, Job, RunId};
 use crate::model::plan::InputValues;
@@ -45,9 +45,9 @@ pub(super) fn give(
     transaction.audit(&who.name, "input", &what).run = Some(id);
     transaction.decide(Event::Answer(id, values, defaulted));
 
-    let mut notes = vec![format!("gave run {id} {what}")];
+    let mut acted = Acted::new([id], [format!("gave run {id} {what}")]);
     if let Some(wait) = first_wait(transaction.daemon, id) {
-        notes.push(format!("run {id} still waits for {wait}"));
+        acted.notes.push(Note::wait(format!("run {id} still waits for {wait}"), id, wait));
     }
-    Ok(Acted::new([id], notes))
+    Ok(acted)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::permissions::reachable_targets;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
-use crate::daemon::writer::{Acted, RemoveRequest};
+use crate::daemon::writer::{Acted, Note, RemoveRequest};
 use crate::engine::{Event, Release};
 use crate::model::catalog::TargetId;
 use crate::system::access::Principal;
@@ -59,8 +59,8 @@ pub(super) fn remove(
                 format!("forgot {target}; whatever it installed is still there")
             }
         };
-        acted.notes.push(note);
-        acted.notes.extend(listing.unwrap_or_default());
+        acted.notes.push(note.into());
+        acted.notes.extend(listing.into_iter().flatten().map(Note::detail));
     }
     Ok(acted)
 }

@@ -8,7 +8,7 @@ use super::first_wait;
 use super::permissions::reachable_targets;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
-use crate::daemon::writer::{Acted, RollbackRequest};
+use crate::daemon::writer::{Acted, Note, RollbackRequest};
 use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Wait, left_as_is};
 use crate::model::catalog::TargetId;
 use crate::system::access::{Principal, Role};
@@ -22,7 +22,7 @@ struct Rollback {
     /// The successful releases that came after `to`.
     undone: Vec<Arc<Release>>,
     bars: Vec<Bar>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 pub(super) fn roll_back(
@@ -35,19 +35,19 @@ pub(super) fn roll_back(
     }
     let daemon = &*transaction.daemon;
     let targets = reachable_targets(daemon, &request.targets, who)?;
-    let mut acted = Acted::default();
+    let mut remarks = Vec::new();
     let destinations = match request.to {
         Some(id) => {
             let named = named_release(daemon, id, &request.targets.service, &targets)?;
             check_direction(daemon, &named, who)?;
-            vec![release_that_installs(daemon, named, &mut acted.notes)?]
+            vec![release_that_installs(daemon, named, &mut remarks)?]
         }
-        None => previous_releases(daemon, &targets, &mut acted.notes)?,
+        None => previous_releases(daemon, &targets, &mut remarks)?,
     };
     if destinations.is_empty() {
         let hint = format!("`belay history {}` lists its releases, and `--to` names one", request.targets.service);
         return Err(
-            RejectionCode::Conflict.because(format!("there is nothing to restore: {}", acted.notes.join("; ")), hint)
+            RejectionCode::Conflict.because(format!("there is nothing to restore: {}", remarks.join("; ")), hint)
         );
     }
     // Everything that can fail comes first, so that no target is rolled back if the request is refused.
@@ -55,6 +55,7 @@ pub(super) fn roll_back(
     for to in destinations {
         rollbacks.push(Rollback::prepare(daemon, to)?);
     }
+    let mut acted = Acted::new([], remarks);
     for rollback in rollbacks {
         rollback.start(transaction, who, &mut acted);
     }
@@ -81,17 +82,16 @@ impl Rollback {
         let Self { to, undone, bars, notes } = self;
         let id = transaction.daemon.state.next_run;
         acted.runs.push(id);
-        acted.notes.push(format!("run {id} rolls {} back to {}", to.target, to.describe()));
+        acted.notes.push(format!("run {id} rolls {} back to {}", to.target, to.describe()).into());
         acted.notes.extend(notes);
         transaction.audit_target(who, "rollback", &to.target, format!("to {}", to.describe())).run = Some(id);
         transaction.decide(Event::RollBack { to, undone, bars, by: who.name.clone() });
-        match first_wait(transaction.daemon, id) {
-            Some(wait @ Wait::Approval { .. }) => acted.notes.push(format!(
-                "run {id} waits for {wait} before it repeats the old steps; `belay approve {id}` gives it"
-            )),
-            Some(wait) => acted.notes.push(format!("run {id} waits for {wait}")),
-            None => {}
+        let Some(wait) = first_wait(transaction.daemon, id) else { return };
+        let mut text = format!("run {id} waits for {wait}");
+        if let Wait::Approval { .. } = wait {
+            text += &format!(" before it repeats the old steps; `belay approve {id}` gives it");
         }
+        acted.notes.push(Note::wait(text, id, wait));
     }
 }
 
@@ -101,19 +101,20 @@ fn running_release(state: &TargetState) -> Option<&Arc<Release>> {
 }
 
 /// Says what will differ, what will not be undone, and what is kept out afterwards.
-fn describe_rollback(
-    daemon: &DaemonState,
-    from: &Release,
-    to: &Release,
-    bars: &[Bar],
-) -> Result<Vec<String>, Rejection> {
+fn describe_rollback(daemon: &DaemonState, from: &Release, to: &Release, bars: &[Bar]) -> Result<Vec<Note>, Rejection> {
     let changes = daemon.changes().of_rollback(from, to)?;
-    let mut notes: Vec<String> = changes.iter().take(MOST_CHANGES_SHOWN).map(|change| format!("  {change}")).collect();
+    let mut notes: Vec<Note> = changes.iter().take(MOST_CHANGES_SHOWN).map(Note::change).collect();
     if changes.is_empty() {
-        notes.push(format!("  belay knows of no difference from {}", from.describe()));
+        notes.push(Note::detail(format!("belay knows of no difference from {}", from.describe())));
     } else if changes.len() > MOST_CHANGES_SHOWN {
-        notes.push(format!("  and {} more", changes.len() - MOST_CHANGES_SHOWN));
+        notes.push(Note::detail(format!("and {} more", changes.len() - MOST_CHANGES_SHOWN)));
     }
+    notes.extend(consequences(from, to, bars).into_iter().map(Note::from));
+    Ok(notes)
+}
+
+fn consequences(from: &Release, to: &Release, bars: &[Bar]) -> Vec<String> {
+    let mut notes = Vec::new();
     if from.differs_only_in_secrets(to) && from.spec.secrets != to.spec.secrets {
         notes.push("nothing else differs, so the old value of the secret returns".to_owned());
     }
@@ -128,7 +129,7 @@ fn describe_rollback(
     if bars.iter().any(|bar| !bar.is_on_versions) {
         notes.push("a new version lifts that bar, so revert the change in Git too".to_owned());
     }
-    Ok(notes)
+    notes
 }
 
 /// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.

@@ -3,7 +3,7 @@
 use super::permissions::{check_exception, check_reaches_jobs};
 use super::{first_wait, freezes};
 use crate::daemon::writer::transaction::{Started, Transaction};
-use crate::daemon::writer::{Acted, PromoteRequest, RunRequest};
+use crate::daemon::writer::{Acted, Note, PromoteRequest, RunRequest};
 use crate::engine::Trigger;
 use crate::engine::trigger::{self, Leniency, Request, Requested};
 use crate::model::catalog::TargetFilter;
@@ -98,14 +98,15 @@ pub(super) fn submit(
     for proposal in &requested.proposals {
         check_reaches_jobs(who, &proposal.jobs)?;
     }
-    let Started { runs, mut notes } = transaction.start_runs(requested);
-    for &run in &runs {
+    let Started { runs, notes } = transaction.start_runs(requested);
+    let mut acted = Acted::new(runs, notes);
+    for &run in &acted.runs {
         if let Some(reason) = override_freeze {
             freezes::override_for_run(transaction, run, reason, who);
         }
         if let Some(wait) = first_wait(transaction.daemon, run) {
-            notes.push(format!("run {run} waits for {wait}"));
+            acted.notes.push(Note::wait(format!("run {run} waits for {wait}"), run, wait));
         }
     }
-    Ok(Acted::new(runs, notes))
+    Ok(acted)
 }

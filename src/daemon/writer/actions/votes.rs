@@ -7,7 +7,7 @@ use crate::daemon::queries::{approval_id, objection, pending_approvals, plan_dig
 use crate::daemon::store::AuditEntry;
 use crate::daemon::writer::authors::AuthorFinder;
 use crate::daemon::writer::transaction::Transaction;
-use crate::daemon::writer::{Acted, VoteRequest};
+use crate::daemon::writer::{Acted, Note, VoteRequest};
 use crate::engine::{Event, Run, RunId, Vote};
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
@@ -62,10 +62,11 @@ pub(super) fn vote(
         notes.push(format!("{verb} {} in run {id}", run.progress.approvals[key].name));
     }
     transaction.decide(Event::Vote(id, keys, vote));
+    let mut acted = Acted::new([id], notes);
     if let Some(wait) = first_wait(transaction.daemon, id) {
-        notes.push(format!("run {id} still waits for {wait}"));
+        acted.notes.push(Note::wait(format!("run {id} still waits for {wait}"), id, wait));
     }
-    Ok(Acted::new([id], notes))
+    Ok(acted)
 }
 
 /// Records a vote on one approval, with the services and versions that the approval covers.

@@ -2,8 +2,8 @@
 
 use crate::base::diagnostic::Hint;
 use crate::daemon::queries::Visible;
-use crate::daemon::writer::{Acted, Action};
-use crate::engine::{Run, RunId};
+use crate::daemon::writer::{Acted, Action, Note, NoteKind};
+use crate::engine::RunId;
 use crate::model::catalog::TargetFilter;
 use crate::model::entities::Kind;
 use crate::system::rejection::{Rejection, RejectionCode};
@@ -76,31 +76,32 @@ fn check_pipeline(visible: &Visible, name: &str) -> Result<(), Rejection> {
 pub(super) fn redact(visible: &Visible, result: Result<Acted, Rejection>) -> Result<Acted, Rejection> {
     let redactor = visible.redactor(None);
     let mut acted = result.map_err(|rejection| redactor.rejection(rejection))?;
-    for run in acted.runs.iter().filter_map(|id| visible.daemon.state.runs.get(id)) {
-        // A note may say what a run waits for, and that may be a hidden job's freeze or step.
-        let hidden_waits = hidden_waits(visible, run);
-        acted.notes.retain(|note| !hidden_waits.iter().any(|wait| note.ends_with(wait)));
-    }
+    acted.notes.retain(|note| !is_of_hidden_wait(visible, note));
     for note in &mut acted.notes {
-        redactor.outcome(note);
+        if let NoteKind::ChangedField(field) = &note.kind
+            && redactor.is_hidden_output(field)
+        {
+            note.text = format!("{field} changed");
+        }
+        redactor.outcome(&mut note.text);
     }
-    acted.notes.dedup();
+    acted.notes.dedup_by_key(|note| note.to_string());
     Ok(acted)
 }
 
-/// Lists, in the words that end a note, what only the hidden jobs of a run wait for.
-fn hidden_waits(visible: &Visible, run: &Run) -> Vec<String> {
-    let mut seen = Vec::new();
-    let mut hidden = Vec::new();
+/// Tells whether a note says what only the hidden jobs of a run wait for, such as their freeze or step.
+fn is_of_hidden_wait(visible: &Visible, note: &Note) -> bool {
+    let NoteKind::Wait(id, noted) = &note.kind else { return false };
+    let Some(run) = visible.daemon.state.runs.get(id) else { return false };
+    let mut is_hidden = false;
     for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(run)) {
-        let Some(wait) = &job.waiting else { continue };
-        let words = format!("waits for {wait}");
-        if is_seen {
-            seen.push(words);
-        } else {
-            hidden.push(words);
+        // Two waits that read alike tell the reader the same, whatever else they differ in.
+        if job.waiting.as_ref().is_some_and(|wait| wait.to_string() == noted.to_string()) {
+            if is_seen {
+                return false;
+            }
+            is_hidden = true;
         }
     }
-    hidden.retain(|words| !seen.contains(words));
-    hidden
+    is_hidden
 }

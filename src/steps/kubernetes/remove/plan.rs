@@ -146,15 +146,15 @@ impl RemovalPlan for Removal {
     fn listing(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for key in &self.deleted {
-            lines.push(format!("  delete {}", with_namespace(key)));
+            lines.push(format!("delete {}", with_namespace(key)));
         }
         for (key, reason) in &self.kept {
-            lines.push(format!("  keep {}, as {reason}", with_namespace(key)));
+            lines.push(format!("keep {}, as {reason}", with_namespace(key)));
         }
         if lines.is_empty() {
-            lines.push("  it has no objects left".to_owned());
+            lines.push("it has no objects left".to_owned());
         } else if !self.is_observed {
-            lines.push("  this list is from belay's inventory; the daemon could not ask the cluster".to_owned());
+            lines.push("this list is from belay's inventory; the daemon could not ask the cluster".to_owned());
         }
         lines
     }

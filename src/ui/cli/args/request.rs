@@ -146,8 +146,8 @@ impl ListArgs {
 }
 
 fn print_notes(acted: &Acted) -> io::Result<()> {
-    for note in &acted.notes {
-        say!("{}", printable(note))?;
+    for line in acted.lines() {
+        say!("{}", printable(&line))?;
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ impl Remove {
                 reviews: Default::default(),
             });
             let planned = self.wait.request.connection.open()?.act(&dry_run)?;
-            if !confirm(&planned.notes)? {
+            if !confirm(&planned.lines())? {
                 return Err(CommandError::new("nothing was removed", "answer `y`, or pass `--yes`"));
             }
         }

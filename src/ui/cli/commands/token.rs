@@ -68,7 +68,7 @@ fn create(args: Create) -> CommandResult {
     let principal = Principal { name, roles, groups, environments, tags };
     let acted = request.connection.open()?.act(&Action::CreateToken(principal))?;
     // The token is alone on standard output, so that `$(belay token create ...)` works.
-    writeln!(io::stderr(), "{}", acted.notes.join("\n"))?;
+    writeln!(io::stderr(), "{}", acted.lines().join("\n"))?;
     if request.format.json {
         output::json(&acted)?;
     } else {
