@@ -55,9 +55,15 @@ impl Zone {
 
     /// Writes a time such as `Mon 2030-12-23 18:00 Europe/Berlin`. Seconds are shown unless they are zero.
     pub fn show(&self, time: Time) -> String {
+        let local = self.show_local(time);
+        if local.is_empty() { local } else { format!("{local} {}", self.name()) }
+    }
+
+    /// As [`Self::show`], but without the zone's name.
+    pub fn show_local(&self, time: Time) -> String {
         let Some(local) = self.local(time) else { return String::new() };
-        let with_seconds = format!("{} {}", local.strftime("%a %Y-%m-%d %H:%M:%S"), self.name());
-        with_seconds.replace(":00 ", " ")
+        let pattern = if local.time().second() == 0 { "%a %Y-%m-%d %H:%M" } else { "%a %Y-%m-%d %H:%M:%S" };
+        local.strftime(pattern).to_string()
     }
 
     /// Converts to local time, rounded down to a second. Cron has no use for anything finer.

@@ -1,5 +1,7 @@
 //! Lists the freezes: those from `belay freeze`, and the windows in Git.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +17,9 @@ pub struct FreezeView {
     pub by: Option<String>,
     pub reason: Option<String>,
     pub covers: String,
+    /// What `covers` was written from.
+    #[serde(skip)]
+    coverage: Coverage,
     /// The environments that it names, if it names any.
     #[serde(skip)]
     pub listed: Vec<String>,
@@ -25,11 +30,13 @@ pub struct FreezeView {
 
 impl FreezeView {
     fn of_manual_freeze(freeze: &ManualFreeze) -> Self {
+        let coverage = Coverage::of_scope(&freeze.scope);
         Self {
             name: None,
             by: Some(freeze.by.clone()),
             reason: Some(freeze.reason.clone()),
-            covers: describe_freeze_scope(&freeze.scope),
+            covers: coverage.to_string(),
+            coverage,
             listed: freeze.scope.environments.clone(),
             active: true,
             until: freeze.until,
@@ -43,22 +50,32 @@ impl FreezeView {
             FreezeScope::Production => (Vec::new(), "production environments"),
             FreezeScope::All => (Vec::new(), "every environment"),
         };
-        let covers = if freeze.rules.is_empty() {
-            describe_scope(&texts(&freeze.services), &listed, unless_listed)
+        let coverage = if freeze.rules.is_empty() {
+            Coverage::new(&texts(&freeze.services), &listed, unless_listed)
         } else {
-            "what its rules match".to_owned()
+            Coverage::new(&[], &[], "what its rules match")
         };
         let until = freeze.ends(now);
         Self {
             name: Some(freeze.identity.name.clone()),
             by: None,
             reason: None,
-            covers,
+            covers: coverage.to_string(),
+            coverage,
             listed,
             active: until.is_some(),
             until,
             next: freeze.next_start(until.unwrap_or(now)),
         }
+    }
+
+    /// Writes `covers` anew, after `redact` has had each name in it.
+    pub(super) fn redact_covers(&mut self, redact: impl Fn(&mut String)) {
+        let Coverage { services, places, infrastructures } = &mut self.coverage;
+        for name in services.iter_mut().chain(places).chain(infrastructures) {
+            redact(name);
+        }
+        self.covers = self.coverage.to_string();
     }
 }
 
@@ -77,17 +94,42 @@ pub(super) fn freezes(ledger: &Ledger, now: Time) -> Vec<FreezeView> {
 
 /// Says what a manual freeze covers, as in `api in production, on eu only`.
 pub fn describe_freeze_scope(scope: &TargetFilter) -> String {
-    let covered = describe_scope(&scope.services, &scope.environments, "every environment");
-    if scope.infrastructures.is_empty() {
-        return covered;
-    }
-    format!("{covered}, on {} only", scope.infrastructures.join(", "))
+    Coverage::of_scope(scope).to_string()
 }
 
-/// Gives `api, web in staging, production`. `unless_listed` stands for the environments if there are none.
-fn describe_scope(services: &[String], environments: &[String], unless_listed: &str) -> String {
-    let places = if environments.is_empty() { unless_listed.to_owned() } else { environments.join(", ") };
-    if services.is_empty() { places } else { format!("{} in {places}", services.join(", ")) }
+/// What a freeze covers.
+#[derive(Debug, Default)]
+struct Coverage {
+    services: Vec<String>,
+    /// The environments, or one phrase that stands for them.
+    places: Vec<String>,
+    infrastructures: Vec<String>,
+}
+
+impl Coverage {
+    /// `unless_listed` stands for the environments if there are none.
+    fn new(services: &[String], environments: &[String], unless_listed: &str) -> Self {
+        let places = if environments.is_empty() { vec![unless_listed.to_owned()] } else { environments.to_vec() };
+        Self { services: services.to_vec(), places, infrastructures: Vec::new() }
+    }
+
+    fn of_scope(scope: &TargetFilter) -> Self {
+        let anywhere = Self::new(&scope.services, &scope.environments, "every environment");
+        Self { infrastructures: scope.infrastructures.clone(), ..anywhere }
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.services.is_empty() {
+            write!(f, "{} in ", self.services.join(", "))?;
+        }
+        f.write_str(&self.places.join(", "))?;
+        if !self.infrastructures.is_empty() {
+            write!(f, ", on {} only", self.infrastructures.join(", "))?;
+        }
+        Ok(())
+    }
 }
 
 fn texts(names: &[Name]) -> Vec<String> {

@@ -19,6 +19,14 @@ pub struct TargetId {
 }
 
 impl TargetId {
+    /// Names the target without its service, as in `staging` or `production/eu`.
+    pub fn location(&self) -> String {
+        if self.infrastructure == DEFAULT {
+            return self.environment.clone();
+        }
+        format!("{}/{}", self.environment, self.infrastructure)
+    }
+
     /// Names the target on a command line, as in `api production --infra eu`.
     pub fn arguments(&self) -> String {
         format!("{} {}{}", self.service, self.environment, self.infra_flag())
@@ -41,11 +49,7 @@ impl TargetId {
 
 impl fmt::Display for TargetId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", self.service, self.environment)?;
-        if self.infrastructure != DEFAULT {
-            write!(f, "/{}", self.infrastructure)?;
-        }
-        Ok(())
+        write!(f, "{} in {}", self.service, self.location())
     }
 }
 

@@ -131,14 +131,5 @@ fn redact_target(view: &mut TargetView, redactor: &Redactor) {
 fn redact_freeze(freeze: &mut FreezeView, redactor: &Redactor) {
     redactor.optional(&mut freeze.name);
     redactor.optional(&mut freeze.reason);
-    // `covers` reads like `api, web in staging, production`.
-    let mut lists = Vec::new();
-    for list in freeze.covers.split(" in ") {
-        let mut names: Vec<String> = list.split(", ").map(str::to_owned).collect();
-        for name in &mut names {
-            redactor.name(name);
-        }
-        lists.push(names.join(", "));
-    }
-    freeze.covers = lists.join(" in ");
+    freeze.redact_covers(|name| redactor.name(name));
 }

@@ -22,7 +22,6 @@ fn next_firings(schedule: &ScheduleView) -> String {
     }
     let zone = Zone::named(&schedule.timezone).unwrap_or_default();
     // The line names the time zone once, so each time goes without it.
-    let zone_suffix = format!(" {}", zone.name());
-    let times: Vec<String> = schedule.next.iter().map(|time| zone.show(*time).replace(&zone_suffix, "")).collect();
+    let times: Vec<String> = schedule.next.iter().map(|time| zone.show_local(*time)).collect();
     format!("next on {}", times.join(", "))
 }

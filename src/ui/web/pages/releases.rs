@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::target_card::{location, target_fields};
+use super::target_card::target_fields;
 use crate::base::text::word;
 use crate::daemon::queries::ReleaseView;
 use crate::engine::ReleaseStatus;
@@ -23,7 +23,7 @@ fn release_row(viewer: &Viewer, release: &ReleaseView) -> Markup {
             td { (status_badge(release)) (verification_flag(release)) }
             td { span.version { (release.version.as_deref().unwrap_or_default()) } }
             td.wide { div.clip { (commit(&release.commit, &release.subject)) } }
-            td.faint { (location(&release.target)) }
+            td.faint { (release.target.location()) }
             td {
                 @if let Some(run) = release.run {
                     a data-row href=(run_page(run)) { "#" (run) " " (release.pipeline) }

@@ -45,7 +45,7 @@ impl TargetCard {
         html! {
             article.card.job id={ "target-" (index) } {
                 header {
-                    h2 { a href=(target_page(&view.target)) { (location(&view.target)) } }
+                    h2 { a href=(target_page(&view.target)) { (view.target.location()) } }
                     (tile::version(view))
                     (badge(&view.state))
                     (tile::flags(view))
@@ -210,10 +210,4 @@ impl RollbackPreview {
 /// Returns the hidden fields by which a form names a target.
 pub fn target_fields(target: &TargetId) -> Vec<(&'static str, &str)> {
     vec![("service", &target.service), ("environment", &target.environment), ("infrastructure", &target.infrastructure)]
-}
-
-/// Names a target without its service: `api in staging` becomes `staging`.
-pub fn location(target: &TargetId) -> String {
-    let service_prefix = format!("{} in ", target.service);
-    target.to_string().strip_prefix(&service_prefix).unwrap_or_default().to_owned()
 }
