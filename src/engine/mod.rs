@@ -48,6 +48,7 @@ pub use releases::restarts::is_restart;
 pub use rollback::bars::{Bar, MOST_BARS, file_at, pins_kept_back};
 pub use rollback::gates_between::GateBetween;
 pub use rollback::leftovers::left_as_is;
+pub use rollback::undoing::reason_for_rollback;
 pub use runs::origin::{Origin, Trigger};
 pub use runs::run::{Node, NodeKind, Proposal, Run, RunId, RunProgress, RunStatus};
 pub use state::State;
@@ -56,7 +57,7 @@ pub use steps::interventions::Choice;
 pub use steps::launch::{Launch, LaunchRelease, Report, StageContext};
 pub use steps::stalls::Stall;
 pub use steps::step_run::{Awaits, Shape, StepRun, StepStatus};
-pub use steps::verification::Verified;
+pub use steps::verification::{Verified, why_inconclusive};
 
 /// The output under which a restore step says what it could not put back, or pruning what it has put off.
 pub const LEFT_AS_IS: &str = "left-as-is";

@@ -11,6 +11,7 @@ use crate::base::time::Time;
 use crate::daemon::store::{RunSummary, RunTables, StoreError};
 use crate::engine::{
     Job, JobId, Outcome, Phase, ReleaseId, Role, Run, RunId, RunStatus, StageStatus, Trigger, WorkspaceId,
+    reason_for_rollback,
 };
 use crate::model::catalog::TargetId;
 use crate::model::plan::InputValues;
@@ -73,6 +74,9 @@ pub struct JobView {
     pub replaces: Option<String>,
     /// The release that it goes, or has gone, back to.
     pub restores: Option<String>,
+    /// Its note, without the words that say which release it has gone back to. For the dashboard only.
+    #[serde(skip)]
+    pub reason_for_rollback: Option<String>,
     pub stages: Vec<StageView>,
 }
 
@@ -166,6 +170,7 @@ impl JobView {
             version: release.and_then(|release| release.version()).map(str::to_owned),
             replaces: release.and_then(|release| release.replaces.clone()),
             restores: job.undo.as_ref().map(|undo| undo.to.describe()),
+            reason_for_rollback: reason_for_rollback(job).map(str::to_owned),
             stages: (0..job.stages.len()).map(|position| StageView::new(id, job, position)).collect(),
         }
     }

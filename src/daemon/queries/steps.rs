@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
-use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepRun, StepStatus, WorkspaceId};
+use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepRun, StepStatus, WorkspaceId, why_inconclusive};
 use crate::model::entities::{Action, Step};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -28,9 +28,9 @@ pub struct StepView {
     /// Whether a runner executes the step, and so writes a log. For the dashboard only.
     #[serde(skip)]
     pub is_run_by_runner: bool,
-    /// Whether it is a verification that could not tell, and that no rule has counted as failed. For the dashboard only.
+    /// Why a verification could not tell, unless a rule has counted it as failed. For the dashboard only.
     #[serde(skip)]
-    pub is_inconclusive: bool,
+    pub why_inconclusive: Option<String>,
 }
 
 impl StepView {
@@ -130,7 +130,7 @@ impl StepLister<'_> {
             handle: (!choices.is_empty()).then_some(attempt),
             choices,
             message: record.message.clone(),
-            is_inconclusive: record.failure.as_ref().is_some_and(|failure| failure.is_inconclusive),
+            why_inconclusive: why_inconclusive(record).map(str::to_owned),
             started_at: record.started,
             ended_at: record.ended,
             ..StepView::of_definition(step, depth)

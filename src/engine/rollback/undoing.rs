@@ -63,13 +63,27 @@ pub fn complete(context: &mut JobContext, undo: Undo) {
         }
         _ => {
             note_restored(context.ledger, &undo, context.now);
-            let mut note = format!("rolled back to {}", undo.to.describe());
+            let mut note = describe_success(&undo);
             if !undo.left.is_empty() {
                 note = format!("{note}, but {}", undo.left.join("; "));
             }
             ending::end(context, undo.outcome, Some(note), undo.hold);
         }
     }
+}
+
+fn describe_success(undo: &Undo) -> String {
+    format!("rolled back to {}", undo.to.describe())
+}
+
+/// Returns the note of a job that has rolled back, without the last words if those only say that it has.
+///
+/// A job stores its reason and its outcome as one note, so this takes off what [`complete`] added.
+pub fn reason_for_rollback(job: &Job) -> Option<&str> {
+    let success = describe_success(job.undo.as_ref()?);
+    let note = job.note.as_deref()?;
+    let Some(reason) = note.strip_suffix(&success) else { return Some(note) };
+    Some(reason.trim_end_matches([';', ' ']))
 }
 
 /// Says why the target needs attention, after the stages of `undo` have failed with `message`.

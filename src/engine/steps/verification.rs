@@ -8,9 +8,12 @@ use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::deadlines;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::steps::{interventions, published, step_failures, transitions};
-use crate::engine::{AttemptId, FailureMessage, Release, Role, StepRef};
+use crate::engine::{AttemptId, FailureMessage, Release, Role, StepRef, StepRun};
 use crate::model::analysis::{Finding, Verdict};
 use crate::model::entities::FailureKind;
+
+/// How the stored message of a step that waits after an inconclusive verdict begins.
+const INCONCLUSIVE_LEAD: &str = "inconclusive: ";
 
 /// A verdict on a release. Its samples are kept beside it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -63,8 +66,19 @@ pub fn take_verdict(
             let deadline = deadlines::around_step(context.view(), at);
             let record = context.record_mut(at);
             interventions::ask(record, Failure { is_inconclusive: true, ..failure }, deadline);
-            record.message = Some(format!("inconclusive: {detail}"));
+            record.message = Some(format!("{INCONCLUSIVE_LEAD}{detail}"));
         }
     }
     Ok(())
+}
+
+/// Says why a verification could not tell, unless a rule has since counted it as failed.
+///
+/// A step's record stores that only as part of its message, so this reads back what [`take_verdict`] wrote.
+pub fn why_inconclusive(record: &StepRun) -> Option<&str> {
+    if !record.failure.as_ref()?.is_inconclusive {
+        return None;
+    }
+    let message = record.message.as_deref().unwrap_or_default();
+    Some(message.strip_prefix(INCONCLUSIVE_LEAD).unwrap_or(message))
 }

@@ -60,6 +60,7 @@ fn restrict_approval(approval: &mut ApprovalView, reach: Reach, redactor: &Redac
 
 fn redact_job(job: &mut JobView, redactor: &Redactor) {
     redactor.optional(&mut job.note);
+    redactor.optional(&mut job.reason_for_rollback);
     redactor.optional(&mut job.waiting_for);
     if let Some(source) = &mut job.promoted_from {
         redactor.name(source);
@@ -68,7 +69,7 @@ fn redact_job(job: &mut JobView, redactor: &Redactor) {
         redactor.names(warning);
     }
     for step in job.stages.iter_mut().flat_map(|stage| &mut stage.steps) {
-        if let Some(message) = &mut step.message {
+        for message in step.message.iter_mut().chain(&mut step.why_inconclusive) {
             redactor.names(message);
         }
     }

@@ -139,13 +139,8 @@ enum Cause {
 
 fn intervention(viewer: &Viewer, run: &str, job: &JobView, step: &StepView) -> Markup {
     let handle = step.handle.as_deref().unwrap_or_default();
-    let message = step.message.as_deref().unwrap_or_default();
-    let cause = if step.is_inconclusive { Cause::Inconclusive } else { Cause::Failed };
-    let explanation = match cause {
-        // The heading says this already.
-        Cause::Inconclusive => message.trim_start_matches("inconclusive: "),
-        Cause::Failed => message,
-    };
+    let cause = if step.why_inconclusive.is_some() { Cause::Inconclusive } else { Cause::Failed };
+    let explanation = step.why_inconclusive.as_deref().or(step.message.as_deref()).unwrap_or_default();
     html! {
         div.callout.wary id={ "ask-" (handle) } {
             strong {

@@ -240,10 +240,9 @@ impl<'a> Failure<'a> {
             (JobStatus::Ended(Outcome::Failed), _) => format!("{name} failed"),
             (JobStatus::RollingBack, Some(restored)) => format!("{name} is being rolled back to {restored}"),
             (JobStatus::Ended(Outcome::RolledBack | Outcome::Cancelled), Some(restored)) => {
-                // The note ends with the same words as the title, and need not repeat them.
-                let outcome = format!("rolled back to {restored}");
-                note = note.trim_end_matches(&outcome).trim_end_matches([';', ' ']);
-                format!("{name} was {outcome}")
+                // The title gives the outcome, so the note need not repeat it.
+                note = job.reason_for_rollback.as_deref()?;
+                format!("{name} was rolled back to {restored}")
             }
             _ => return None,
         };
