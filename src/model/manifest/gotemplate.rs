@@ -15,11 +15,19 @@ const LONGEST_RENDER: Duration = Duration::from_secs(10);
 /// What Go prints for a value that is not set, by itself and through `printf`.
 const UNSET_VALUES: [&str; 2] = ["<no value>", "(<nil>)"];
 const SET_THE_VALUE: &str = "set it in a values file, or write `| default`";
+const ESCAPE_THE_BRACES: &str = "with values files, manifests are Go templates; write a literal `{{` as {{ \"{{\" }}";
 
 thread_local! {
     /// The interpreter takes plain functions, so `include` finds the definitions here.
     static DEFINITIONS: RefCell<Vec<(String, String)>> = const { RefCell::new(Vec::new()) };
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// The interpreter takes only text as a function's error, so the kind of error is kept here.
+    static HAS_REFUSED_UNSET_VALUE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Notes that a function is about to end the render because a value is not set.
+pub(super) fn note_refusal_of_unset_value() {
+    HAS_REFUSED_UNSET_VALUE.set(true);
 }
 
 /// A service's files, by name. What any of them defines, all of them can use.
@@ -30,10 +38,14 @@ impl GoTemplates {
     pub fn render(&self, file: &str, text: &str, data: &Value) -> Read<String> {
         let rendered = on_large_stack(|| {
             DEFINITIONS.set(self.0.iter().filter(|(_, text)| text.contains("define")).cloned().collect());
-            run(file, text, data)
+            HAS_REFUSED_UNSET_VALUE.set(false);
+            run(file, text, data).map_err(|message| {
+                let hint = if HAS_REFUSED_UNSET_VALUE.get() { SET_THE_VALUE } else { ESCAPE_THE_BRACES };
+                Box::new(explain_failure(&message, file).hint(hint))
+            })
         });
-        let rendered = rendered.map_err(|error| explain_failure(&error.to_string(), file))?;
-        let rendered = rendered.map_err(|message| explain_failure(&message, file))?;
+        let rendered =
+            rendered.map_err(|error| explain_failure(&error.to_string(), file).hint(ESCAPE_THE_BRACES))??;
         if let Some(line) = rendered.lines().find(|line| has_unset_value(line)) {
             return Err(explain_unset_value(line, file, text).into());
         }
@@ -81,15 +93,10 @@ fn explain_unset_value(rendered_line: &str, file: &str, template: &str) -> Diagn
 fn explain_failure(message: &str, file: &str) -> Diagnostic {
     let (at, message) = split_location(message).unwrap_or_else(|| (Location::start_of(file), message));
     let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    let hint = if message.contains("is not set") {
-        SET_THE_VALUE
-    } else {
-        "with values files, manifests are Go templates; write a literal `{{` as {{ \"{{\" }}"
-    };
-    Diagnostic::error(Code::Syntax, &at, format!("the Go template fails: {message}")).hint(hint)
+    Diagnostic::error(Code::Syntax, &at, format!("the Go template fails: {message}"))
 }
 
-/// Reads the interpreter's `template: FILE:LINE:COLUMN:LENGTH:MESSAGE`.
+/// Reads the interpreter's `template: FILE:LINE:COLUMN:LENGTH:MESSAGE`. It gives the place in no other form.
 fn split_location(message: &str) -> Option<(Location, &str)> {
     let parts: Vec<&str> = message.strip_prefix("template: ")?.splitn(5, ':').collect();
     let [file, line, _, _, message] = parts[..] else { return None };

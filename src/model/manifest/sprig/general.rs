@@ -16,7 +16,11 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Called {
         ("ternary", [_, if_false, condition]) if is_empty(condition) => if_false.clone(),
         ("ternary", [if_true, _, _]) => if_true.clone(),
         ("required", [_, value]) if !value.is_null() && value != "" => value.clone(),
-        ("required", [message, _]) | ("fail", [message]) => return Err(text_of(message)),
+        ("required", [message, _]) => {
+            gotemplate::note_refusal_of_unset_value();
+            return Err(text_of(message));
+        }
+        ("fail", [message]) => return Err(text_of(message)),
         ("include", [name, data]) => gotemplate::run("include", &format!("{{{{ template {name} . }}}}"), data)?.into(),
         ("tpl", [text, data]) => gotemplate::run("tpl", &text_of(text), data)?.into(),
         ("kindIs", [kind, value]) => is_of_kind(value, kind).into(),

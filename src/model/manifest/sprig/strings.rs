@@ -10,6 +10,7 @@ use super::numbers::to_integer;
 use crate::base::expr::text_of;
 use crate::base::snapshot::ObjectId;
 use crate::model::entities::version_range;
+use crate::model::manifest::gotemplate;
 
 /// The most bytes that one call may add.
 const LONGEST: usize = 1 << 20;
@@ -20,6 +21,7 @@ const REFUSING_UNSET: &str = "upper lower title trim trimAll trimPrefix trimSuff
 
 pub(super) fn call(name: &str, arguments: &[Value]) -> Called {
     if arguments.contains(&Value::Null) && REFUSING_UNSET.split_whitespace().any(|known| known == name) {
+        gotemplate::note_refusal_of_unset_value();
         return Err(format!("`{name}` is given a value that is not set"));
     }
     let texts: Vec<String> = arguments.iter().map(text_of).collect();
