@@ -31,13 +31,13 @@ impl Log {
         let file = create_parent(path).and_then(|()| open_to_append(path));
         let log = Self::new(file.ok(), Some(folder.to_owned()), hidden);
         if let Some(why) = log.masking_problem() {
-            log.say(&why);
-            return Err(Report::Unstarted(why).into());
+            log.say(&why.to_string());
+            return Err(Report::Unstarted(why.to_string()).into());
         }
         Ok(log)
     }
 
-    fn masking_problem(&self) -> Option<String> {
+    fn masking_problem(&self) -> Option<Unmaskable> {
         self.with_masker(|_| ()).err()
     }
 
@@ -46,7 +46,7 @@ impl Log {
         if let Some(why) = self.masking_problem()
             && matches!(report, Report::Succeeded(_) | Report::Verified { .. })
         {
-            *report = Report::Failed(FailureMessage::Cause(why), Default::default());
+            *report = Report::Failed(FailureMessage::Cause(why.to_string()), Default::default());
         }
         match report {
             Report::Because(_, inner) => self.conclude(inner),
@@ -67,7 +67,7 @@ impl Log {
 
     /// If the text cannot be masked, the reason takes its place.
     pub fn masked(&self, text: &str) -> String {
-        self.with_masker(|masker| masker.hide(text)).unwrap_or_else(|why| why)
+        self.with_masker(|masker| masker.hide(text)).unwrap_or_else(|why| why.to_string())
     }
 
     /// If that cannot be checked, the answer is yes.
@@ -75,11 +75,11 @@ impl Log {
         self.with_masker(|masker| masker.finds_secret_in(value)).unwrap_or(true)
     }
 
-    fn with_masker<T>(&self, act: impl FnOnce(&mut Masker) -> T) -> Result<T, String> {
+    fn with_masker<T>(&self, act: impl FnOnce(&mut Masker) -> T) -> Result<T, Unmaskable> {
         let mut cached = self.masker.borrow_mut();
         match cached.get_or_insert_with(|| Masker::new(&self.hidden.borrow())) {
             Ok(masker) => Ok(act(masker)),
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(error.clone()),
         }
     }
 }

@@ -27,7 +27,7 @@ use super::attempt_folder::{self, POD};
 use super::logs::deferred;
 use super::script::{self, ReadyScript, evaluate_public};
 use super::{DefaultRuntime, remove_all};
-use crate::base::expr::Template;
+use crate::base::expr::{ExprError, Template};
 use crate::base::time::Time;
 use crate::engine::{Launch, Report, Stall};
 use crate::model::entities::{Container, FailureKind, Pods, Runtime};
@@ -219,19 +219,19 @@ impl PodStep<'_> {
     fn prepare_script(&self) -> Fallible<ReadyScript> {
         let container = match script::own_container(self.launch) {
             Some(own) => own.clone(),
-            None => Container::of(self.default_image()?),
+            None => Container::of(self.default_image().map_err(|error| error.explain())?),
         };
         script::prepare(self.attempt, self.launch, Some(&container)).map_err(|error| error.to_string().into())
     }
 
     /// Returns the image of a step that names none: the stage's, or else the operator's.
-    fn default_image(&self) -> Result<Template, String> {
+    fn default_image(&self) -> Result<Template, ExprError> {
         if let Some(image) = &self.settings.image {
             return Ok(image.clone());
         }
         let operator = &self.attempt.runner.settings;
         let image = operator.pod_image.as_ref().unwrap_or(&operator.helper_image);
-        Template::parse(image, self.launch.step.at.clone()).map_err(|error| error.explain())
+        Template::parse(image, self.launch.step.at.clone())
     }
 
     fn create(&self, api: &Api, pod: &Address, ready: &ReadyScript) -> Fallible<()> {

@@ -24,7 +24,7 @@ pub struct Masker {
     pending: Vec<u8>,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot mask its secrets: {0}; keep large files out of `--secrets-dir`")]
 pub struct Unmaskable(String);
 
