@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::private_log;
+use super::private_log::{self, Redirect};
 use crate::model::entities::{Pods, Pull};
 use crate::model::manifest::merge;
 use crate::runner::script::{Image, ReadyScript, STEP_FOLDER, WORKSPACE};
@@ -23,6 +23,8 @@ pub(super) struct PodManifests<'a> {
     /// The stage's settings. Those of the step, in `image`, win over them.
     pub settings: &'a Pods,
     pub ready: &'a ReadyScript,
+    /// `None` if the script's output goes to its container's own log.
+    pub redirect: Option<&'a Redirect>,
     pub image: &'a Image,
     pub helper_image: &'a str,
     pub service_account: Option<String>,
@@ -59,7 +61,7 @@ impl PodManifests<'_> {
         merge(&mut metadata, self.metadata(self.name, Some(owner)));
         let user = self.user().map(|(user, _)| user);
         let group = self.user().and_then(|(_, group)| group);
-        let HelperScripts { loader, keeper } = HelperScripts::for_step(self.ready);
+        let HelperScripts { loader, keeper } = HelperScripts::for_step(self.redirect);
         let spec = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 5,
@@ -103,7 +105,7 @@ impl PodManifests<'_> {
 
     fn main_container(&self) -> Value {
         let command = self.ready.container_command();
-        let mut entrypoint = private_log::redirecting_command(self.ready).unwrap_or_default();
+        let mut entrypoint = self.redirect.map(Redirect::command).unwrap_or_default();
         entrypoint.extend(command.entrypoint);
         let pull_policy = self.image.settings.pull.map(|pull| match pull {
             Pull::Always => "Always",
@@ -187,10 +189,10 @@ struct HelperScripts {
 }
 
 impl HelperScripts {
-    fn for_step(ready: &ReadyScript) -> Self {
+    fn for_step(redirect: Option<&Redirect>) -> Self {
         let until_go = format!("trap exit TERM; until [ -e {GO_FILE} ]; do sleep 0.1 & wait; done");
         let until_term = |ending: &str| format!("trap '{ending}' TERM; while :; do sleep 3600 & wait; done");
-        if private_log::redirecting_command(ready).is_none() {
+        if redirect.is_none() {
             return Self { loader: until_go, keeper: until_term("exit") };
         }
         Self {

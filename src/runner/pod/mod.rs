@@ -19,6 +19,7 @@ use self::location::PodLocation;
 pub(super) use self::location::sweep;
 use self::log_follower::LogFollower;
 use self::manifests::PodManifests;
+use self::private_log::Redirect;
 use self::record::PodRecord;
 use self::transfer::FileTransfer;
 use self::watch::PodWatch;
@@ -163,11 +164,13 @@ impl PodStep<'_> {
         let has_started = attempt.has_started();
         let is_new = !has_started && api.get(&pod)?.is_none();
         let saved = if is_new { None } else { PodRecord::load(attempt) };
+        let mut redirect = None;
         let (record, ready) = match saved {
             Some(record) if has_started => (record, None),
             saved => {
                 let ready = self.prepare_script()?;
-                (PodRecord::new(&ready, saved), Some(ready))
+                redirect = Redirect::for_script(&ready);
+                (PodRecord::new(&ready, redirect.as_ref(), saved), Some(ready))
             }
         };
         // Writing would bring back the folder of an attempt that is over.
@@ -182,7 +185,7 @@ impl PodStep<'_> {
         let mut log = open_log(attempt, &record, preface)?;
         if is_new && let Some(ready) = &ready {
             log.say(&format!("running as the pod {}/{}", pod.key.namespace, pod.key.name));
-            if let Err(fault) = self.create(api, &pod, ready) {
+            if let Err(fault) = self.create(api, &pod, ready, redirect.as_ref()) {
                 log.say(&fault.to_string());
                 return Err(fault);
             }
@@ -234,7 +237,7 @@ impl PodStep<'_> {
         Template::parse(image, self.launch.step.at.clone())
     }
 
-    fn create(&self, api: &Api, pod: &Address, ready: &ReadyScript) -> Fallible<()> {
+    fn create(&self, api: &Api, pod: &Address, ready: &ReadyScript, redirect: Option<&Redirect>) -> Fallible<()> {
         let image = ready.script.image.as_ref().ok_or("it has no image")?;
         let service_account = match &self.settings.service_account {
             Some(name) => Some(evaluate_public(&self.launch.scope(), name)?),
@@ -244,6 +247,7 @@ impl PodStep<'_> {
             name: &pod.key.name,
             settings: self.settings,
             ready,
+            redirect,
             image,
             helper_image: &self.attempt.runner.settings.helper_image,
             service_account,

@@ -26,24 +26,33 @@ const HEAD_BLOCKS: usize = (64 << 20) / 512;
 /// How much of its end the pod keeps of a longer log.
 const TAIL_BYTES: usize = 8 << 20;
 
-/// Returns the command that starts the script's own with its output going to the pipe.
-///
-/// Returns `None` if the script has no secrets, or if its image is not known to have a program that can do that.
-pub(super) fn redirecting_command(ready: &ReadyScript) -> Option<Vec<String>> {
-    if ready.script.text.is_empty() || !has_secrets(ready) {
-        return None;
-    }
-    let program = *ready.script.interpreter.first()?;
-    let mut command = vec![program.to_owned(), "-c".to_owned()];
-    match program {
-        "sh" | "bash" => {
-            command.push(format!(r#"exec >{PIPE} 2>&1; exec "$@""#));
-            command.push("belay".to_owned());
+/// The command that starts a script's own with its output going to the pipe.
+pub(super) struct Redirect(Vec<String>);
+
+impl Redirect {
+    /// Returns `None` if the script has no secrets, or if its image is not known to have a program that can redirect.
+    ///
+    /// Finding that out can take building a masker, so call this once for each pod.
+    pub fn for_script(ready: &ReadyScript) -> Option<Self> {
+        if ready.script.text.is_empty() || !has_secrets(ready) {
+            return None;
         }
-        "python3" => command.push(python_redirect()),
-        _ => return None,
+        let program = *ready.script.interpreter.first()?;
+        let mut command = vec![program.to_owned(), "-c".to_owned()];
+        match program {
+            "sh" | "bash" => {
+                command.push(format!(r#"exec >{PIPE} 2>&1; exec "$@""#));
+                command.push("belay".to_owned());
+            }
+            "python3" => command.push(python_redirect()),
+            _ => return None,
+        }
+        Some(Self(command))
     }
-    Some(command)
+
+    pub fn command(&self) -> Vec<String> {
+        self.0.clone()
+    }
 }
 
 /// Goes by what the pod is given. Logs hide more than that, such as the daemon's own credentials.

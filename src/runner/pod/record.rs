@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::private_log;
+use super::private_log::Redirect;
 use crate::runner::attempt::Attempt;
 use crate::runner::outputs::OutputRules;
 use crate::runner::script::ReadyScript;
@@ -27,16 +27,16 @@ pub(super) struct PodRecord {
     /// Where the outputs are copied to.
     #[serde(rename = "private")]
     pub secret_folder: PathBuf,
-    /// Whether the script's output goes to a [`private_log`], and not to its container's own.
+    /// Whether the script's output goes to a [`private_log`](super::private_log), and not to its container's own.
     #[serde(default)]
     pub has_private_log: bool,
 }
 
 impl PodRecord {
     /// The pod may have been made with the secrets of an `earlier` record, so those stay hidden too.
-    pub fn new(ready: &ReadyScript, earlier: Option<Self>) -> Self {
+    pub fn new(ready: &ReadyScript, redirect: Option<&Redirect>, earlier: Option<Self>) -> Self {
         let mut output_rules = ready.output_rules.clone();
-        let mut has_private_log = private_log::redirecting_command(ready).is_some();
+        let mut has_private_log = redirect.is_some();
         if let Some(earlier) = earlier {
             has_private_log = earlier.has_private_log;
             output_rules.hidden.extend(earlier.output_rules.hidden);
