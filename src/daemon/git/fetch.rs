@@ -249,28 +249,31 @@ fn git_config(request: &FetchRequest, endpoint: &Endpoint) -> Vec<String> {
     if let Some(authorization) = &endpoint.authorization {
         config.push(format!("http.extraHeader=Authorization: {authorization}"));
     }
-    let has_ssh_flags = request.credentials.ssh_key.is_some() || request.credentials.known_hosts.is_some();
-    let environment_names_ssh = std::env::var_os("GIT_SSH_COMMAND").is_some() || std::env::var_os("GIT_SSH").is_some();
-    if has_ssh_flags || !environment_names_ssh {
-        config.push(format!("core.sshCommand={}", ssh_command(request)));
+    if let Some(ssh) = ssh_command(&request.credentials) {
+        config.push(format!("core.sshCommand={ssh} -E {}", shell_quote(&request.ssh_log().to_string_lossy())));
         config.push("ssh.variant=ssh".to_owned());
     }
     config
 }
 
-fn ssh_command(request: &FetchRequest) -> String {
+/// Returns `None` if the environment's own command for ssh is to be used.
+pub(super) fn ssh_command(credentials: &Credentials) -> Option<String> {
+    let has_ssh_flags = credentials.ssh_key.is_some() || credentials.known_hosts.is_some();
+    let environment_names_ssh = std::env::var_os("GIT_SSH_COMMAND").is_some() || std::env::var_os("GIT_SSH").is_some();
+    if environment_names_ssh && !has_ssh_flags {
+        return None;
+    }
     let mut command = "ssh -o BatchMode=yes -o ConnectTimeout=30 -o ServerAliveInterval=15".to_owned();
-    command += &format!(" -E {}", shell_quote(&request.ssh_log().to_string_lossy()));
-    if let Some(key) = &request.credentials.ssh_key {
+    if let Some(key) = &credentials.ssh_key {
         command += &format!(" -o IdentitiesOnly=yes -i {}", shell_quote(&key.to_string_lossy()));
     }
-    if let Some(known_hosts) = &request.credentials.known_hosts {
+    if let Some(known_hosts) = &credentials.known_hosts {
         let option = format!("UserKnownHostsFile=\"{}\"", known_hosts.display());
         command += &format!(" -o {}", shell_quote(&option));
     }
-    command
+    Some(command)
 }
 
-fn shell_quote(text: &str) -> String {
+pub(super) fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

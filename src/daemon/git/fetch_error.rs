@@ -84,7 +84,7 @@ impl FailedFetch {
     }
 }
 
-fn hide_login(message: &str, url: &str) -> String {
+pub(super) fn hide_login(message: &str, url: &str) -> String {
     let message = message.replace(url, &redact(url));
     // The transport may quote the URL in another form.
     match secret_in(url) {

@@ -114,12 +114,17 @@ fn write_safe_directory_config(request: &FetchRequest) -> io::Result<Option<Path
     if !path.is_absolute() {
         return Ok(None);
     }
-    let Ok(repository) = path.canonicalize() else { return Ok(None) };
+    let file = request.folder.with_extension("gitconfig");
+    std::fs::write(&file, safe_directory_config(path))?;
+    Ok(Some(file))
+}
+
+/// Returns the text of a configuration under which Git serves a repository whoever owns it.
+pub(super) fn safe_directory_config(path: &Path) -> String {
+    let Ok(repository) = path.canonicalize() else { return String::new() };
     let root = quote_config_value(&repository);
     let git_dir = quote_config_value(&repository.join(".git"));
-    let file = request.folder.with_extension("gitconfig");
-    std::fs::write(&file, format!("[safe]\ndirectory = {root}\ndirectory = {git_dir}\n"))?;
-    Ok(Some(file))
+    format!("[safe]\ndirectory = {root}\ndirectory = {git_dir}\n")
 }
 
 fn quote_config_value(path: &Path) -> String {

@@ -36,6 +36,11 @@ pub(super) fn link_target(path: &Path, settled: &PinnedRefs) -> Result<Option<Pa
     Ok(is_git_sync_link.then_some(target))
 }
 
+/// Tells whether a path is a link to a folder that is named after a commit.
+pub(super) fn is_link_to_commit(path: &Path) -> bool {
+    path.read_link().is_ok_and(|target| commit_id(&target).is_some())
+}
+
 /// Returns a folder's name, if that is a commit id.
 fn commit_id(target: &Path) -> Option<&str> {
     let name = target.file_name()?.to_str()?;

@@ -1,7 +1,7 @@
 //! Where snapshots come from: a local repository, a remote one, or a git-sync link.
 //!
-//! Only this module knows gix. It never writes to the user's repository. A failure here is always
-//! an error, never an empty listing, so nothing mistakes an outage for a deletion.
+//! Only this module knows gix. It writes nothing to a user's repository but the record's branch. A failure here is
+//! always an error, never an empty listing, so nothing mistakes an outage for a deletion.
 
 mod address;
 mod checkout;
@@ -14,7 +14,9 @@ mod local;
 mod login;
 mod mirror;
 mod reader;
+mod record_source;
 mod refs;
+mod remote_branch;
 mod signature;
 mod watch;
 
@@ -29,7 +31,9 @@ pub use checkout::Checkout;
 pub use fetch_process::fetch_for_parent;
 pub use folder::Folder;
 pub use login::{Credentials, check_transport};
+pub use record_source::{inherit_credentials, is_branch_name, keep_apart};
 pub use refs::{PinnedRefs, WatchedRefs};
+pub use remote_branch::{RemoteBranch, receive_pack_as_owner};
 pub use signature::verify;
 pub use watch::{Waker, watch};
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::base::snapshot::{NameFilter, RefName};
+use crate::daemon::record::branch::DEFAULT_BRANCH;
 
 /// What was decided when the repository was first seen. It is kept across restarts, so that
 /// deleting a branch or checking out another never changes what is deployed.
@@ -26,6 +27,12 @@ pub struct WatchedRefs {
     /// Empty for the repository's default branch.
     pub branches: NameFilter,
     pub tags: NameFilter,
+    /// The record's branch, if it is not the default one. No glob matches it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record_branch: Option<String>,
+    /// Whether that branch is known to be in this repository. If not, a branch of the same name may still be the first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_repository_with_record: bool,
 }
 
 /// The watched refs among a repository's refs.
@@ -37,9 +44,24 @@ pub(super) struct Selection<T> {
 impl WatchedRefs {
     pub fn includes(&self, name: &RefName, first_branch: &str) -> bool {
         match name {
-            RefName::Branch(name) => name == first_branch || self.branches.matches(name),
+            RefName::Branch(name) if self.is_record(name) => false,
+            RefName::Branch(name) if name == first_branch => true,
+            // The record's address may be another name of this very repository.
+            RefName::Branch(name) if self.record_branch.as_ref() == Some(name) => self.names_branch(name),
+            RefName::Branch(name) => self.branches.matches(name),
             RefName::Tag(name) => self.tags.matches(name),
         }
+    }
+
+    /// Tells whether a branch is known to hold a record.
+    pub fn is_record(&self, branch: &str) -> bool {
+        let is_configured = self.shares_repository_with_record && self.record_branch.as_deref() == Some(branch);
+        is_configured || branch == DEFAULT_BRANCH
+    }
+
+    /// Tells whether a branch is watched by its own name, and not through a glob.
+    pub(super) fn names_branch(&self, branch: &str) -> bool {
+        self.branches.matches(branch) && self.branches.patterns().any(|pattern| pattern == branch)
     }
 
     /// Names the first branch, and drops the refs that are not watched. `default` is the repository's default branch.
@@ -51,10 +73,14 @@ impl WatchedRefs {
     ) -> Selection<T> {
         let mut branches = Vec::new();
         for name in refs.keys() {
-            if let RefName::Branch(branch) = name {
+            if let RefName::Branch(branch) = name
+                && !self.is_record(branch)
+            {
                 branches.push(branch.as_str());
             }
         }
+        // Some hosts make the first branch that is pushed the default one.
+        let default = default.filter(|branch| !self.is_record(branch));
         let first_branch = match self.settled_first_branch(settled, &branches) {
             Some(branch) => branch.to_owned(),
             None => self.choose_first_branch(default, &branches),
@@ -79,7 +105,7 @@ impl WatchedRefs {
     /// Returns the first branch of earlier listings, if that choice still applies.
     fn settled_first_branch<'a>(&self, settled: &'a PinnedRefs, existing: &[&str]) -> Option<&'a str> {
         if self.branches.is_empty() {
-            return settled.default_branch.as_deref();
+            return settled.default_branch.as_deref().filter(|branch| !self.is_record(branch));
         }
         // Gates come from the first branch, so a new branch that sorts earlier must not take its place.
         let (pattern, branch) = settled.first_match.as_ref()?;
@@ -114,5 +140,33 @@ fn guess_default_branch<'a>(default: Option<&'a str>, existing: &[&'a str]) -> &
     match existing {
         [only] => only,
         _ => default.unwrap_or("main"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the first branch, and then the watched ones.
+    fn select(watched: &WatchedRefs, default: &str, existing: &[&str]) -> String {
+        let refs = existing.iter().map(|name| (RefName::Branch((*name).to_owned()), ())).collect();
+        let selection = watched.select(&PinnedRefs::default(), Some(default), refs);
+        let names: Vec<String> = selection.refs.keys().map(ToString::to_string).collect();
+        format!("{}: {}", selection.first_branch, names.join(" "))
+    }
+
+    #[test]
+    fn the_records_branch_is_never_watched() {
+        let mut watched = WatchedRefs::default();
+        assert_eq!(select(&watched, "belay/record", &["belay/record"]), "main: ");
+        assert_eq!(select(&watched, "belay/record", &["belay/record", "trunk"]), "trunk: trunk");
+
+        watched.branches.push("**").unwrap();
+        watched.record_branch = Some("log".to_owned());
+        let existing = ["belay/record", "log", "trunk"];
+        assert_eq!(select(&watched, "trunk", &existing), "trunk: trunk");
+        assert_eq!(select(&watched, "log", &existing), "log: log trunk");
+        watched.shares_repository_with_record = true;
+        assert_eq!(select(&watched, "log", &existing), "trunk: trunk");
     }
 }

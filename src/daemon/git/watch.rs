@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
-use super::{Listing, Source, SourceError};
+use super::{Listing, Source, SourceError, WatchedRefs};
+use crate::daemon::record::branch::DEFAULT_BRANCH;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 
@@ -118,8 +119,9 @@ fn folders_to_watch(source: &Source) -> Vec<WatchedFolder> {
 
 fn start_watcher(source: &Source, folders: &[WatchedFolder], waker: Waker) -> Option<RecommendedWatcher> {
     let source_name = source.path().and_then(|path| path.file_name().map(OsStr::to_owned));
+    let refs = source.config.refs.clone();
     let handler = move |event: notify::Result<notify::Event>| {
-        if may_show_a_commit(&event, source_name.as_deref()) {
+        if may_show_a_commit(&event, source_name.as_deref(), &refs) {
             waker.wake();
         }
     };
@@ -142,14 +144,23 @@ fn warn_of_polling(error: &notify::Error) {
     tracing::warn!("cannot watch for commits, so they are found by polling: {error}");
 }
 
-fn may_show_a_commit(event: &notify::Result<notify::Event>, source_name: Option<&OsStr>) -> bool {
+fn may_show_a_commit(event: &notify::Result<notify::Event>, source_name: Option<&OsStr>, refs: &WatchedRefs) -> bool {
     let Ok(event) = event else { return true };
     // Listing the refs reads them, and must not cause another listing.
     if event.kind.is_access() {
         return false;
     }
     let is_the_source = |path: &Path| Some(path.file_name().unwrap_or_default()) == source_name;
-    event.need_rescan() || event.paths.iter().any(|path| holds_refs(path) || is_the_source(path))
+    let holds_watched_refs = |path: &Path| holds_refs(path) && !is_the_records_ref(path, refs);
+    event.need_rescan() || event.paths.iter().any(|path| holds_watched_refs(path) || is_the_source(path))
+}
+
+fn is_the_records_ref(path: &Path, refs: &WatchedRefs) -> bool {
+    let branches = [Some(DEFAULT_BRANCH), refs.record_branch.as_deref()];
+    branches
+        .into_iter()
+        .flatten()
+        .any(|branch| refs.is_record(branch) && path.ends_with(format!("refs/heads/{branch}")))
 }
 
 fn holds_refs(path: &Path) -> bool {

@@ -37,7 +37,9 @@ impl SecretSource for Environment {
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy();
             let value = value.to_string_lossy();
-            if name.starts_with(VARIABLE_PREFIX) || name == "BELAY_GIT_TOKEN" || name == "BELAY_TOKEN" {
+            if name.starts_with(VARIABLE_PREFIX)
+                || ["BELAY_GIT_TOKEN", "BELAY_RECORD_TOKEN", "BELAY_TOKEN"].contains(&&*name)
+            {
                 values.push(value.into_owned());
             } else if !name.starts_with("BELAY_") {
                 values.extend(inherited::credentials_in(&name, &value));

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use super::output::{BAD, NOTICE, paint};
 use crate::base::text::printable;
 use crate::daemon::git::SourceError;
+use crate::daemon::record::branch::BranchError;
 use crate::system::rejection::Rejection;
 
 pub type CommandResult<T = ()> = Result<T, CommandError>;
@@ -83,6 +84,12 @@ impl From<Rejection> for CommandError {
 impl From<SourceError> for CommandError {
     fn from(error: SourceError) -> Self {
         Self::Repository(error)
+    }
+}
+
+impl From<BranchError> for CommandError {
+    fn from(error: BranchError) -> Self {
+        Self::new(error.message, error.hint)
     }
 }
 

@@ -271,8 +271,12 @@ fn refs_to_fetch(repository: &Repository) -> Result<WatchedRefs, StartWatchError
         NameFilter::try_from(patterns).map_err(|error| StartWatchError::BranchPattern(error.to_string()))
     };
     if repository.commit.is_some() {
-        Ok(WatchedRefs { branches: filter(Some("**"))?, tags: filter(Some("**"))? })
+        Ok(WatchedRefs { branches: filter(Some("**"))?, tags: filter(Some("**"))?, ..WatchedRefs::default() })
     } else {
-        Ok(WatchedRefs { branches: filter(repository.branch.as_deref())?, tags: filter(None)? })
+        Ok(WatchedRefs {
+            branches: filter(repository.branch.as_deref())?,
+            tags: filter(None)?,
+            ..WatchedRefs::default()
+        })
     }
 }

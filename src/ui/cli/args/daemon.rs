@@ -114,7 +114,11 @@ impl DaemonArgs {
         self.runner.raise_open_file_limit();
         let source = SourceConfig {
             location,
-            refs: WatchedRefs { branches: name_filter(self.branches), tags: name_filter(self.tags) },
+            refs: WatchedRefs {
+                branches: name_filter(self.branches),
+                tags: name_filter(self.tags),
+                ..WatchedRefs::default()
+            },
             subfolder: self.path.unwrap_or_default(),
             ..SourceConfig::default()
         };
@@ -159,7 +163,7 @@ impl DaemonArgs {
 }
 
 /// Returns a URL as it is, and a path in absolute form without `.` or a trailing slash.
-fn repository_location(repo: String) -> io::Result<String> {
+pub(super) fn repository_location(repo: String) -> io::Result<String> {
     if git::is_url(&repo) {
         return Ok(repo);
     }

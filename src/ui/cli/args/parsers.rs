@@ -21,6 +21,8 @@ pub enum FlagError {
     TooShort { shortest: Duration },
     #[error("it must be a scheme and a host with no path, such as https://belay.example.com")]
     NotAnOrigin,
+    #[error("Git does not allow a branch to have this name")]
+    NotABranchName,
     #[error("it must be an address such as https://belay.example.com")]
     NotAnAddress,
     #[error("write it as GROUP=ROLE, such as ops=deployer")]

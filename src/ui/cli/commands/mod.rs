@@ -29,6 +29,7 @@ mod pause;
 mod plan;
 mod promote;
 mod prune;
+mod receive_pack;
 mod reject;
 mod remove;
 mod render;
@@ -146,6 +147,8 @@ pub enum Command {
     Supervise,
     #[command(hide = true)]
     Fetch,
+    #[command(hide = true)]
+    ReceivePack { repository: std::path::PathBuf },
 }
 
 impl Command {
@@ -196,6 +199,7 @@ impl Command {
             Self::Man(command) => command.run(),
             Self::Supervise => supervise::run(),
             Self::Fetch => fetch::run(),
+            Self::ReceivePack { repository } => receive_pack::run(&repository),
         }
     }
 }

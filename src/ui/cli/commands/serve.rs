@@ -6,9 +6,9 @@ use clap::builder::FalseyValueParser;
 
 use crate::base::text::redact;
 use crate::daemon::container_init::run_as_init;
-use crate::daemon::git::{self, Credentials};
+use crate::daemon::git::{self, Credentials, RemoteBranch};
 use crate::daemon::serve::Daemon;
-use crate::ui::cli::args::{DaemonArgs, DaemonSetup, WhenPortIsBusy};
+use crate::ui::cli::args::{DaemonArgs, DaemonSetup, RecordArgs, WhenPortIsBusy};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::logging;
 use crate::ui::{api, web};
@@ -38,6 +38,8 @@ pub struct Serve {
     #[arg(long, env = "BELAY_SSH_KNOWN_HOSTS", value_name = "FILE")]
     ssh_known_hosts: Option<PathBuf>,
     #[command(flatten)]
+    record: RecordArgs,
+    #[command(flatten)]
     daemon: DaemonArgs,
 }
 
@@ -46,6 +48,9 @@ impl Serve {
         act_as_init_if_pid_1()?;
         let setup = self.setup()?;
         git::check_transport(&setup.config.source.location, &setup.config.source.credentials)?;
+        if let Some(record) = &setup.config.record {
+            RemoteBranch::check(record)?;
+        }
         run_daemon(setup, |_| Ok(()))
     }
 
@@ -61,6 +66,11 @@ impl Serve {
         let mut setup = self.daemon.setup(self.repo, WhenPortIsBusy::Fail)?;
         setup.config.source.credentials = credentials;
         setup.config.source.continues_from = self.continue_from;
+        setup.config.record = self.record.config();
+        if let Some(record) = &mut setup.config.record {
+            git::inherit_credentials(record, &setup.config.source);
+        }
+        git::keep_apart(&mut setup.config.source, setup.config.record.as_ref())?;
         Ok(setup)
     }
 }
