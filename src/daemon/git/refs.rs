@@ -44,17 +44,21 @@ pub(super) struct Selection<T> {
 impl WatchedRefs {
     pub fn includes(&self, name: &RefName, first_branch: &str) -> bool {
         match name {
-            RefName::Branch(name) if self.is_record(name) => false,
-            RefName::Branch(name) if name == first_branch => true,
-            // The record's address may be another name of this very repository.
-            RefName::Branch(name) if self.record_branch.as_ref() == Some(name) => self.names_branch(name),
-            RefName::Branch(name) => self.branches.matches(name),
+            RefName::Branch(name) if self.may_be_record(name, first_branch) => false,
+            RefName::Branch(name) => name == first_branch || self.branches.matches(name),
             RefName::Tag(name) => self.tags.matches(name),
         }
     }
 
+    /// Tells whether a branch is taken for the record's. The record's address may be another name of this very
+    /// repository, so a branch of the same name counts too, unless it is watched on purpose.
+    pub fn may_be_record(&self, branch: &str, first_branch: &str) -> bool {
+        let has_its_name = self.record_branch.as_deref() == Some(branch);
+        self.is_record(branch) || (has_its_name && branch != first_branch && !self.names_branch(branch))
+    }
+
     /// Tells whether a branch is known to hold a record.
-    pub fn is_record(&self, branch: &str) -> bool {
+    pub(super) fn is_record(&self, branch: &str) -> bool {
         let is_configured = self.shares_repository_with_record && self.record_branch.as_deref() == Some(branch);
         is_configured || branch == DEFAULT_BRANCH
     }
@@ -151,7 +155,7 @@ mod tests {
     fn select(watched: &WatchedRefs, default: &str, existing: &[&str]) -> String {
         let refs = existing.iter().map(|name| (RefName::Branch((*name).to_owned()), ())).collect();
         let selection = watched.select(&PinnedRefs::default(), Some(default), refs);
-        let names: Vec<String> = selection.refs.keys().map(ToString::to_string).collect();
+        let names: Vec<String> = selection.refs.keys().map(|name| name.to_string().replace("branch ", "")).collect();
         format!("{}: {}", selection.first_branch, names.join(" "))
     }
 

@@ -218,7 +218,8 @@ impl LocalCopy {
         kept.extend(std::iter::successors(tip, parent_of).take(DEPTH));
         write_shallow_file(&repository, &self.git_dir, &kept)?;
 
-        let repack = ["repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index"];
+        // A write is waiting, so no time goes into looking for deltas.
+        let repack = ["repack", "-a", "-d", "-q", "-n", "--window=0", "--no-write-bitmap-index"];
         for command in [&repack[..], &["prune", "--expire=now"]] {
             self.run_git(command, Vec::new()).map_err(CopyError::damaged)?;
         }

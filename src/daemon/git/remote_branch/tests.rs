@@ -222,28 +222,21 @@ fn a_remote_that_hangs_is_given_up_and_its_processes_end() {
 
 #[test]
 fn many_files_are_stored_as_a_few_would_be() {
-    let count = std::env::var("RECORD_FILES").map_or(500, |count| count.parse().unwrap());
     let mut files = FileChanges::new();
-    for number in 0..count {
+    for number in 0..500 {
         let content: String = std::iter::repeat_with(fastrand::alphanumeric).take(2500).collect();
-        files.extend(file(&format!("targets/{}/{number}.yaml", number % 5000), &content));
+        files.extend(file(&format!("targets/{}/{number}.yaml", number % 50), &content));
     }
     files.extend(file("empty", ""));
     let fixture = Fixture::new("--bare");
     let mut branch = fixture.branch("one");
-    let t = std::time::Instant::now();
     let tree = branch.write_tree(None, &files).unwrap();
-    eprintln!("TIME write {:?}", t.elapsed());
     let paths = branch.list(&tree).unwrap();
     let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
     let contents = branch.read(&tree, &paths).unwrap();
-    eprintln!("TIME read {:?}", t.elapsed());
     assert!(contents.iter().eq(files.values().flatten()));
     let Pushed::Accepted(first) = branch.push(None, &tree, "Start", NOON).unwrap() else { panic!() };
-    eprintln!("TIME push {:?}", t.elapsed());
     let second = push(&mut branch, Some(&first), &file("empty", "1"));
-    eprintln!("TIME second {:?}", t.elapsed());
     push(&mut branch, Some(&second), &file("empty", "2"));
-    eprintln!("TIME third {:?}", t.elapsed());
     assert_eq!(fixture.shell("git diff --name-only belay/record~2 belay/record"), "empty");
 }

@@ -4,6 +4,7 @@ mod body;
 mod delivery_key;
 mod payload;
 mod ping;
+mod push;
 mod rate_limit;
 mod signature;
 
@@ -57,6 +58,13 @@ struct WebhookTrigger {
     secret: Option<String>,
 }
 
+/// A Git host's call that has been authenticated.
+struct GitCall {
+    /// The name of the host's software.
+    host: &'static str,
+    branches: Vec<String>,
+}
+
 type Answer = Result<(StatusCode, Json<Value>), Rejection>;
 
 pub fn router(handle: Handle) -> Router<Handle> {
@@ -68,15 +76,18 @@ pub fn router(handle: Handle) -> Router<Handle> {
         .with_state(hooks)
 }
 
-/// What changed is always worked out from Git, so the payload is not even parsed.
+/// What changed is always worked out from Git, so the payload only serves to tell a push of the record.
 async fn git(State(hooks): State<Hooks>, headers: HeaderMap, body: Body) -> Answer {
-    let host = match hooks.check_git_call(&headers, body).await {
-        Ok(host) => host,
+    let GitCall { host, branches } = match hooks.check_git_call(&headers, body).await {
+        Ok(call) => call,
         Err(rejection) => {
             hooks.record_refusal("git", None, &rejection).await;
             return Err(rejection);
         }
     };
+    if hooks.are_the_records(branches).await? {
+        return Ok((StatusCode::OK, Json(json!({ "verdict": DeliveryOutcome::Ignored }))));
+    }
     hooks.handle.wake_source();
     if hooks.rate_limiter.try_take("git") {
         let detail = format!("from {host}; belay looks for commits");
@@ -101,7 +112,16 @@ async fn pipeline(
             return Err(rejection);
         }
     };
+    let branches = match &call {
+        Hook::Call { event, .. } => push::pushed_branches(&event["payload"]),
+        _ => Vec::new(),
+    };
     let acted = match call {
+        // A run would be written to the record, and that push would start another.
+        _ if hooks.are_the_records(branches).await? => {
+            let note = "it is a push of belay's own record".to_owned();
+            Acted { verdict: Some(DeliveryOutcome::Ignored), ..Acted::new([], [note]) }
+        }
         Hook::Call { pipeline, key, event, .. } if ping::is_ping(&headers, &event["payload"]) => {
             hooks.record_ping(&pipeline, key).await?
         }
@@ -113,11 +133,31 @@ async fn pipeline(
 }
 
 impl Hooks {
-    /// Returns the name of the Git host that made the call.
-    async fn check_git_call(&self, headers: &HeaderMap, body: Body) -> Result<&'static str, Rejection> {
+    async fn check_git_call(&self, headers: &HeaderMap, body: Body) -> Result<GitCall, Rejection> {
         let body = self.body_reader.read(headers, body).await?;
         let secret = self.secret(GIT_SECRET).await?;
-        signature::verify_git_host(headers, &body, &secret)
+        let host = signature::verify_git_host(headers, &body, &secret)?;
+        let headers = headers.clone();
+        let parsing = tokio::task::spawn_blocking(move || {
+            payload::parse_event(&headers, &body).map(|event| push::pushed_branches(&event["payload"]))
+        });
+        let branches = match parsing.await {
+            Ok(Ok(branches)) => branches,
+            _ => Vec::new(),
+        };
+        Ok(GitCall { host, branches })
+    }
+
+    /// Tells whether a push has moved the record's branch, and no other.
+    async fn are_the_records(&self, branches: Vec<String>) -> Result<bool, Rejection> {
+        if branches.is_empty() {
+            return Ok(false);
+        }
+        let check = move |daemon: &DaemonState| {
+            let Some(source) = &daemon.source else { return Ok(false) };
+            Ok(branches.iter().all(|branch| source.refs.may_be_record(branch, &source.first_branch)))
+        };
+        self.handle.read(check).await
     }
 
     /// Checks the caller and the rate limit, and only then parses the body.
