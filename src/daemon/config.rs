@@ -31,6 +31,8 @@ pub struct Config {
     pub once: bool,
     pub secrets_dir: Option<PathBuf>,
     pub age_key: Option<PathBuf>,
+    /// Has the admin's token, in place of the one that the state folder has.
+    pub admin_token_file: Option<PathBuf>,
     pub allowed_signers: Option<PathBuf>,
     pub clock: Clock,
     pub runner: crate::runner::Settings,

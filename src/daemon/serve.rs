@@ -54,6 +54,10 @@ impl Daemon {
         refuse_lost_database(&folder)?;
         let _ = fs::remove_file(folder.url());
         let daemon = DaemonState::load(Store::open(&folder.database())?)?;
+        if let Some(file) = &config.admin_token_file {
+            // Commands on this machine look for it in the state folder.
+            write_durably(&folder.token(), &format!("{}\n", read_given_admin_token(file)?)).map_err(unusable)?;
+        }
         let token = read_or_create_admin_token(&folder).map_err(unusable)?;
 
         let configured = listen(&config.listen)?;
@@ -194,6 +198,22 @@ fn refuse_lost_database(folder: &StateFolder) -> Result<(), Rejection> {
         format!("{} is missing or empty, although the folder has releases or logs", folder.database().display());
     let hint = "move the folder away, and use `belay restore FILE`, or else `belay serve --repo REPO --adopt`";
     Err(RejectionCode::Unavailable.because(message, hint))
+}
+
+fn read_given_admin_token(file: &std::path::Path) -> Result<String, Rejection> {
+    const SHORTEST: usize = 32;
+    let problem = match fs::read_to_string(file) {
+        Ok(text) => {
+            let token = text.trim();
+            if token.len() >= SHORTEST && token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Ok(token.to_owned());
+            }
+            format!("it is not one word of {SHORTEST} characters or more")
+        }
+        Err(error) => error.to_string(),
+    };
+    let message = format!("cannot use the admin's token in {}: {problem}", file.display());
+    Err(RejectionCode::Invalid.because(message, "give `--admin-token-file` a file made with `openssl rand -hex 32`"))
 }
 
 fn read_or_create_admin_token(folder: &StateFolder) -> io::Result<String> {

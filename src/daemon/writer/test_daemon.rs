@@ -79,6 +79,7 @@ impl TestDaemon {
             once: false,
             secrets_dir: None,
             age_key: None,
+            admin_token_file: None,
             allowed_signers: None,
             clock: Clock(Some(folder.path().join("clock"))),
             runner: Settings {

@@ -72,6 +72,9 @@ pub struct DaemonArgs {
     /// How many successful releases of each target are kept, however old
     #[arg(long, env = "BELAY_KEEP_RELEASES", value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(2..))]
     keep_releases: u16,
+    /// A file with the admin's token [default: one that is made up at the first start]
+    #[arg(long, env = "BELAY_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
     /// Deploy only commits with an SSH signature from a key in this file
     #[arg(long, env = "BELAY_ALLOWED_SIGNERS", value_name = "FILE")]
     allowed_signers: Option<PathBuf>,
@@ -138,6 +141,7 @@ impl DaemonArgs {
             once: self.once,
             secrets_dir: self.runner.secrets_dir.clone(),
             age_key: self.runner.age_key()?,
+            admin_token_file: self.admin_token_file,
             allowed_signers: self.allowed_signers,
             clock: Clock(self.clock_file),
             runner: self.runner.settings(),
