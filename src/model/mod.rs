@@ -9,4 +9,5 @@ mod format;
 pub mod image_tag;
 pub mod manifest;
 pub mod plan;
+pub mod running_version;
 pub mod step_kind;

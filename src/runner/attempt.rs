@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::attempt_folder::{self, DETACHED, GIVE_WAY, HELPER, LOCK, POD, RESULT, STARTED, STOP};
 use super::logs::deferred;
 use super::logs::in_process::Log;
+use super::running_version::NO_RUN;
 use super::secrets::AttemptSecrets;
-use super::step_runner::{Resources, runner_of};
+use super::step_runner::{Resources, StepRunner, runner_of};
 use super::{AttemptUpdate, Shared, container, local, pod};
 use crate::engine::{AttemptId, FailureMessage, Launch, Report, Stall};
 use crate::system::files::read_json;
@@ -46,9 +47,13 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// Hands the step to the runner of its kind, and blocks until there is a report.
     pub fn run(&self, launch: &Launch) -> Report {
-        let Some(runner) = runner_of(&launch.step) else {
-            return self.recover_report("no runner knows its kind of step".to_owned());
-        };
+        match runner_of(&launch.step) {
+            Some(runner) => self.run_with(runner, launch),
+            None => self.recover_report("no runner knows its kind of step".to_owned()),
+        }
+    }
+
+    pub(super) fn run_with(&self, runner: &dyn StepRunner, launch: &Launch) -> Report {
         let lock = match self.take_lock() {
             Ok(lock) => lock,
             Err(error) => {
@@ -93,6 +98,10 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    pub fn runs_script_as_pod(&self, launch: &Launch) -> bool {
+        pod::settings_for(self, launch).is_some()
+    }
+
     /// Works out from the folder what has become of an attempt that this call could not run to its end. `problem` is
     /// reported only if the step has never started.
     fn recover_report(&self, problem: String) -> Report {
@@ -130,6 +139,12 @@ impl<'a> Attempt<'a> {
 
     pub(super) fn is_on_delegate(&self) -> bool {
         self.secret_store.delegated.is_some()
+    }
+
+    /// Tells whether no daemon may be there to stop the attempt: a delegate may be cut off, and a restarted daemon
+    /// picks up only the attempts of runs.
+    pub(super) fn keeps_own_deadline(&self) -> bool {
+        self.is_on_delegate() || self.id.workspace.job.run == NO_RUN
     }
 
     pub fn resources<'b>(&'b self, tools: Tools<'b>) -> Resources<'b> {

@@ -4,12 +4,15 @@ use std::io;
 use std::sync::Arc;
 
 use super::logs::in_process::Log;
+use super::running_version::{self, ObserveError};
 use super::secrets::AttemptSecrets;
 use super::step_runner::{Cache, Condition, Observation, RemovalPlan, Resources, StepRunner, runner_of};
 use super::{Shared, Sighting, remove_all};
 use crate::engine::Release;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::health::HealthChecks;
+use crate::model::plan::VersionProbe;
+use crate::model::running_version::RunningVersion;
 use crate::system::progress::{Fallible, Observer};
 use crate::system::tools::Tools;
 
@@ -22,9 +25,11 @@ pub enum InspectionError {
     /// The cause may hold a secret, so only its masked text is kept.
     #[error("{masked}")]
     Look { masked: String },
+    #[error(transparent)]
+    Observe(#[from] ObserveError),
 }
 
-/// Asks the runner of a release's declarative steps. Its errors have the release's secrets masked.
+/// Asks the runner of a release's declarative steps, or else its `observe` script. Its errors have the release's secrets masked.
 #[derive(Clone)]
 pub struct Inspector(pub(super) Arc<Shared>);
 
@@ -42,8 +47,32 @@ impl Inspector {
 
     /// Finds out what is on a target. `candidate` is the release that belay would take to be live there.
     pub fn look(&self, candidate: &Release, round: &mut Cache) -> Result<Sighting, InspectionError> {
-        let Some(runner) = declarative_runner(candidate) else { return Ok(Sighting::Unobservable) };
+        let Some(runner) = declarative_runner(candidate) else { return self.look_by_script(candidate) };
         self.with_resources(candidate, |resources| runner.look(resources, candidate, round))
+    }
+
+    fn look_by_script(&self, candidate: &Release) -> Result<Sighting, InspectionError> {
+        let Some(probe) = candidate.own_version_probe() else { return Ok(Sighting::Unobservable) };
+        match self.running_version(candidate, &probe, || false) {
+            Ok(RunningVersion::Nothing) => Ok(Sighting::Nothing),
+            Ok(RunningVersion::Expected) => Ok(Sighting::Matches),
+            Ok(RunningVersion::Other(running)) => {
+                let detail = format!("it runs {running}, not {}", candidate.expected_version().name());
+                Ok(Sighting::Differs { version: Some(running), detail })
+            }
+            Err(ObserveError::Delegated | ObserveError::RunsAsPod) => Ok(Sighting::Unobservable),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Runs an `observe` script for a release. It is ended early once `should_stop` holds.
+    pub fn running_version(
+        &self,
+        release: &Release,
+        probe: &VersionProbe,
+        should_stop: impl Fn() -> bool,
+    ) -> Result<RunningVersion, ObserveError> {
+        running_version::observe(&self.0, release, probe, should_stop)
     }
 
     /// Works out what removing a target would delete. `release` is the last one that changed the target.

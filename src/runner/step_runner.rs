@@ -140,6 +140,11 @@ pub fn runner_of(step: &Step) -> Option<&'static dyn StepRunner> {
     runner_with_tag(tag_of(step)?)
 }
 
+/// Returns the runner that takes any step's script for an ordinary one.
+pub(super) fn script_runner() -> &'static dyn StepRunner {
+    runner_with_tag(SCRIPT_TAG).expect("belay is built with scripts")
+}
+
 /// Lists the runner of every kind.
 pub fn runners() -> impl Iterator<Item = &'static dyn StepRunner> {
     registered().iter().map(|registration| registration.runner)

@@ -21,7 +21,7 @@ use crate::engine::trigger::Context;
 use crate::engine::{Ledger, Run, RunId, State};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::plan::{DeploymentSpec, HealthChecksByRef, OtherRefs, Revision};
+use crate::model::plan::{DeploymentSpec, HealthChecksByRef, ObserveScripts, OtherRefs, Revision};
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -123,10 +123,12 @@ impl DaemonState {
     }
 
     /// Gives the engine what it takes from the tips: the first branch's gate rules, and each ref's approvals, health
-    /// checks and encrypted secrets.
+    /// checks, `observe` scripts and encrypted secrets.
     pub fn load_gate_rules(&mut self) {
         let first_tip = self.first_tip().map(|(_, tip)| Arc::clone(tip));
+        let observe_scripts = ObserveScripts::read(self.first_tip().map(|(name, _)| name), &self.tips);
         let ledger = &mut self.state.ledger;
+        ledger.observe_scripts = observe_scripts;
         if let Some(tip) = &first_tip {
             ledger.gate_rules = tip.gate_rules.clone();
             ledger.other_refs = OtherRefs::new(Arc::clone(tip), self.tips.values().cloned().collect());

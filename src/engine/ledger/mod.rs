@@ -25,7 +25,7 @@ use crate::engine::{
 };
 use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::Approvers;
-use crate::model::plan::{DeploymentSpec, GateRules, HealthChecksByRef, OtherRefs, Outputs};
+use crate::model::plan::{DeploymentSpec, GateRules, HealthChecksByRef, ObserveScripts, OtherRefs, Outputs};
 
 /// The engine's memory across runs. Each part keeps track of what has changed in it.
 #[derive(Debug, Default)]
@@ -43,6 +43,8 @@ pub struct Ledger {
     pub secrets: BTreeMap<RefName, BTreeMap<String, String>>,
     /// Not stored either: the `health_check` rules at the tips.
     pub health_checks: HealthChecksByRef,
+    /// Not stored either: the `observe` scripts at the tips.
+    pub observe_scripts: ObserveScripts,
     pub(super) locks: Locks,
     pub(super) slots: Slots,
     /// The changes to runs, jobs and releases. [`Self::take_changes`] adds those of the parts above.

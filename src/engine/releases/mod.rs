@@ -5,6 +5,7 @@ pub(super) mod contents;
 pub(super) mod equivalents;
 pub(super) mod late_health;
 pub(super) mod lifecycle;
+pub(super) mod observation;
 pub(super) mod pending_change;
 pub(super) mod release;
 pub(super) mod restarts;

@@ -54,6 +54,7 @@ pub use service::health_check::{HealthCheck, HealthRule};
 pub use service::ignore_fields::{FieldPath, IgnoredField, PathSegment};
 pub use service::layer::{ConfigFiles, Layer, ListStart};
 pub use service::manifest::{Manifest, ManifestKind, RemoteChart};
+pub use service::observe::Observe;
 pub use service::store::GitStore;
 pub use service::{Artifact, DeploymentType, Service};
 pub use step::action::{Action, Group, PolicyStep};

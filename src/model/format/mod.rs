@@ -36,6 +36,7 @@ mod health;
 mod http;
 mod loops;
 mod notification;
+mod observe;
 mod pipeline;
 mod routes;
 mod script;

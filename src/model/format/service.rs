@@ -9,7 +9,7 @@ use crate::base::expr::Template;
 use crate::base::stored::stored_as;
 use crate::model::entities::{
     Artifact, ConfigFiles, DeploymentType, FieldPath, GitStore, HealthSource, Identity, IgnoredField, Inputs, Layer,
-    ListStart, Manifest, ManifestKind, Name, RemoteChart, Service, Variables,
+    ListStart, Manifest, ManifestKind, Name, Observe, RemoteChart, Service, Variables,
 };
 use crate::model::step_kind::OtherDeploymentType;
 
@@ -28,6 +28,9 @@ struct ServiceFormat {
     paths: Vec<Template>,
     #[serde(rename = "health_sources")]
     health_sources: Vec<HealthSource>,
+    /// A spec stores this apart from its service.
+    #[serde(skip)]
+    observe: Option<Arc<Observe>>,
 }
 stored_as!(Service, ServiceFormat);
 

@@ -11,7 +11,7 @@ use crate::base::stored::stored_as;
 use crate::model::entities::{
     Connector, EnvironmentFacts, Infrastructure, Layer, PipelineFacts, Service, Stage, Variables,
 };
-use crate::model::plan::{DeploymentSpec, Fingerprint, LooseDigests, Promoted, Trust};
+use crate::model::plan::{DeploymentSpec, Fingerprint, LooseDigests, ObserveScript, Promoted, Trust};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "DeploymentSpec")]
@@ -66,6 +66,8 @@ struct DeploymentSpecFormat {
     connectors: BTreeMap<String, Connector>,
     #[serde(rename = "repositories", default, skip_serializing_if = "BTreeMap::is_empty")]
     repositories: BTreeMap<String, Trust>,
+    #[serde(rename = "observe", default, skip_serializing_if = "Option::is_none")]
+    observe: Option<Arc<ObserveScript>>,
 }
 stored_as!(DeploymentSpec, DeploymentSpecFormat);
 

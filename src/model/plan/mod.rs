@@ -31,6 +31,7 @@ pub use revision::Revision;
 pub use rules::gate_rules::GateRules;
 pub use rules::health_checks::HealthChecksByRef;
 pub use rules::notification_routes::{EMAIL_STEPS, Route, Routes, notification_of};
+pub use rules::observe_scripts::{ObserveScripts, VersionProbe};
 pub use rules::other_refs::OtherRefs;
 pub use scope::event::event_scope;
 pub use scope::outputs::{OF_TARGET, STAGE_OUTPUTS, STATUS, published_as};
@@ -41,6 +42,7 @@ pub use scope::run::RunFacts;
 pub use scope::stage::{add_own_outputs, add_response, flow};
 pub use spec::definition::is_name;
 pub use spec::deployment_spec::{DeploymentSpec, InputValues, Outputs, Promoted, Trust};
+pub use spec::observe_script::ObserveScript;
 
 use crate::base::diagnostic::Hint;
 use crate::base::snapshot::{Commit, Tree};

@@ -17,6 +17,7 @@ use serde::{Serialize, Serializer};
 pub use self::effects::{Deploys, Effects, Gating, Occupancy, OnOutage, Reads, Renders, Undo, Upkeep};
 pub use self::registry::{DefaultSteps, Registration, StepKey, default_steps_for, fallback_steps, fallback_upkeep};
 pub use self::registry::{OtherDeploymentType, load, registered, registration_of};
+pub use self::registry::{VersionCheck, VersionCheckKind, version_check};
 use crate::base::expr::{Scope, Template};
 use crate::model::catalog::Problem;
 use crate::model::entities::{Infrastructure, Script, Step};

@@ -6,7 +6,8 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{AnyStepKind, StepKind, Undo, Upkeep};
-use crate::model::entities::{Action, BuiltInTemplate, DeploymentType, Item, Part, ScriptOptions};
+use crate::model::entities::{Action, BuiltInTemplate, DeploymentType, Item, Part, Script, ScriptOptions};
+use crate::model::running_version::ExpectedVersion;
 
 /// How a kind is written and stored.
 pub struct Registration {
@@ -107,4 +108,20 @@ pub fn fallback_upkeep() -> &'static Upkeep {
         }
     }
     unreachable!("belay is built with a declarative kind as its fallback")
+}
+
+/// The inputs of the step that runs a service's `observe` script. It passes if the script prints `expected`.
+pub struct VersionCheck {
+    pub script: Script,
+    pub expected: ExpectedVersion,
+}
+
+/// Makes that step. No pipeline has one, so its kind submits this in place of a [`StepKey`].
+pub struct VersionCheckKind(pub fn(VersionCheck) -> AnyStepKind);
+
+inventory::collect!(VersionCheckKind);
+
+pub fn version_check(inputs: VersionCheck) -> AnyStepKind {
+    let kind = inventory::iter::<VersionCheckKind>.into_iter().next().expect("belay is built with such a kind");
+    kind.0(inputs)
 }

@@ -65,7 +65,7 @@ fn request_for(attempt: &Attempt, launch: &Launch, ready: &ReadyScript, script_f
         secret_files: ready.secret_files.clone(),
         secret_folder: has_secrets.then(|| ready.secret_folder.clone()),
         output_rules: ready.output_rules.clone(),
-        time_left: attempt.is_on_delegate().then(|| launch.deadline.since(Time::now())),
+        time_left: attempt.keeps_own_deadline().then(|| launch.deadline.since(Time::now())),
         container: None,
     }
 }

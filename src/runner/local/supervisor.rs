@@ -44,7 +44,7 @@ pub(in crate::runner) struct RunRequest {
     pub secret_folder: Option<PathBuf>,
     #[serde(rename = "expected")]
     pub output_rules: OutputRules,
-    /// Set on a delegate, which may be cut off or gone when its daemon says to stop.
+    /// Set if no daemon may be there to say when to stop.
     pub time_left: Option<Duration>,
     /// What `command` starts, if it is a container engine's.
     pub container: Option<ContainerHandle>,

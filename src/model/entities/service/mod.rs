@@ -5,6 +5,7 @@ pub(super) mod health_check;
 pub(super) mod ignore_fields;
 pub(super) mod layer;
 pub(super) mod manifest;
+pub(super) mod observe;
 pub(super) mod store;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use super::read::fields::Fields;
 use super::read::item::Item;
-use super::{HealthSource, Identity, Layer, Name, Variables};
+use super::{HealthSource, Identity, Layer, Name, Observe, Variables};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::Template;
 use crate::model::step_kind::OtherDeploymentType;
@@ -40,6 +41,8 @@ pub struct Service {
     /// Other files that belong to the service.
     pub paths: Vec<Template>,
     pub health_sources: Vec<HealthSource>,
+    /// Planning moves this out of the service, so that it counts towards no fingerprint.
+    pub observe: Option<Arc<Observe>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +116,7 @@ impl Service {
         self.paths.extend(stronger.paths.clone());
         self.health_sources.retain(|own| stronger.health_sources.iter().all(|new| new.name != own.name));
         self.health_sources.extend(stronger.health_sources.clone());
+        self.observe = stronger.observe.clone().or(self.observe.take());
     }
 }
 
@@ -136,6 +140,7 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
         layer: layer::read(fields),
         paths: fields.list(&["paths"], Item::template),
         health_sources: fields.or_default("health_sources", |list| health::read_all(list.items())),
+        observe: fields.get("observe").and_then(observe::read).map(Arc::new),
     }
 }
 

@@ -80,7 +80,7 @@ impl Options {
             self.container = Some(container);
         }
         fields.without_effect(&["report", "reports"]);
-        if let Some(shell) = fields.get("shell").and_then(|shell| shell.choice("shell", &SHELLS)) {
+        if let Some(shell) = fields.get("shell").and_then(read_shell) {
             self.shell = Some(shell);
         }
         self.env.extend(fields.or_default("env", Item::variables));
@@ -164,6 +164,10 @@ pub fn read_plugin(item: Item, options: &mut Options) -> Option<Script> {
         }
         options.own_command(item)
     })
+}
+
+pub fn read_shell(item: Item) -> Option<Shell> {
+    item.choice("shell", &SHELLS)
 }
 
 /// Reads `{key, scope}` as `SCOPE.KEY`.

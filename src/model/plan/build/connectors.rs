@@ -9,7 +9,9 @@ use crate::base::expr::Template;
 use crate::base::snapshot::Entry;
 use crate::base::text::redact;
 use crate::model::catalog::{Catalog, Problem};
-use crate::model::entities::{Artifact, Connector, ConnectorKind, GitStore, Infrastructure, RemoteChart, unscoped};
+use crate::model::entities::{
+    Artifact, Connector, ConnectorKind, Container, GitStore, Infrastructure, RemoteChart, unscoped,
+};
 use crate::model::plan::DeploymentSpec;
 use crate::model::plan::spec::placement::containers;
 
@@ -156,13 +158,7 @@ fn connectors_of_steps(
 ) -> Result<BTreeMap<String, Connector>, Problem> {
     let mut connectors = BTreeMap::new();
     for container in spec.steps().flat_map(|(_, step)| containers(step)) {
-        let Some(written) = &container.connector else { continue };
-        let name = written.source();
-        if let Some(connector) = catalog.connector(name, &[ConnectorKind::Docker])? {
-            connectors.insert(unscoped(name).to_owned(), Connector::clone(&connector));
-        } else {
-            diagnostics.push(undefined(name, written.at(), "the image is pulled without a login"));
-        }
+        connectors.extend(of_container(container, catalog, diagnostics)?);
     }
     for common in spec.stages.iter().map(|stage| &stage.common).chain([&spec.pipeline.common]) {
         let Some(written) = common.pods().and_then(|pods| pods.connector.as_ref()) else { continue };
@@ -172,6 +168,21 @@ fn connectors_of_steps(
         }
     }
     Ok(connectors)
+}
+
+/// Finds the connector with which a container's image is pulled, and returns it with its id.
+pub fn of_container(
+    container: &Container,
+    catalog: &Catalog,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<Option<(String, Connector)>, Problem> {
+    let Some(written) = &container.connector else { return Ok(None) };
+    let name = written.source();
+    let Some(connector) = catalog.connector(name, &[ConnectorKind::Docker])? else {
+        diagnostics.push(undefined(name, written.at(), "the image is pulled without a login"));
+        return Ok(None);
+    };
+    Ok(Some((unscoped(name).to_owned(), Connector::clone(&connector))))
 }
 
 fn undefined(name: &str, at: &Location, consequence: &str) -> Diagnostic {

@@ -2,6 +2,7 @@
 
 mod connectors;
 mod contents;
+pub mod observe;
 mod pipeline;
 mod resolve;
 mod reuse;

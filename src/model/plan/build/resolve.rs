@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use super::{connectors, step_kinds};
+use super::{connectors, observe, step_kinds};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{FILE_HASHES, Template};
 use crate::base::snapshot::Filter;
@@ -76,9 +76,11 @@ pub fn spec(
         connectors: BTreeMap::new(),
         file_hashes: BTreeMap::new(),
         repositories: BTreeMap::new(),
+        observe: None,
     };
     step_kinds::resolve(&mut spec)?;
     connectors::resolve(&mut spec, catalog, diagnostics)?;
+    observe::move_to_spec(&mut spec, catalog, diagnostics)?;
     Ok(spec)
 }
 
@@ -169,43 +171,64 @@ impl OverrideFinder<'_> {
 
 /// Picks the repository's secrets that a spec may read: all of them if a name is computed or comes from an input.
 pub fn encrypted_secrets(spec: &DeploymentSpec, catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
-    let mut may_read_any = spec.declared_inputs().any(|(_, input)| input.kind == InputType::Secret);
+    if spec.declared_inputs().any(|(_, input)| input.kind == InputType::Secret) {
+        return ciphertexts(catalog, |_| true);
+    }
+    secrets_named_by(&spec.templates(), catalog)
+}
+
+/// Picks the repository's secrets that some templates may read: all of them if a name is computed.
+pub fn secrets_named_by(templates: &[&Template], catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
     let mut named = BTreeSet::new();
-    for expression in spec.templates().into_iter().flat_map(Template::expressions) {
+    for expression in templates.iter().copied().flat_map(Template::expressions) {
         for secret in &expression.secrets {
-            if let Some(id) = &secret.id {
-                named.insert(unscoped(id));
-            } else {
-                may_read_any = true;
-            }
+            let Some(id) = &secret.id else { return ciphertexts(catalog, |_| true) };
+            named.insert(unscoped(id));
         }
     }
+    ciphertexts(catalog, |id| named.contains(id))
+}
 
+fn ciphertexts(catalog: &Catalog, is_read: impl Fn(&str) -> bool) -> Result<BTreeMap<String, String>, Problem> {
     let mut secrets = BTreeMap::new();
     for (key, slot) in catalog.of_kind(Kind::Secret) {
-        let is_read = may_read_any || named.contains(key.id.as_str());
-        if is_read && let Some((id, secret)) = slot.found(key, Entity::as_secret) {
+        if is_read(&key.id)
+            && let Some((id, secret)) = slot.found(key, Entity::as_secret)
+        {
             secrets.insert(id, secret?.age.clone());
         }
     }
     Ok(secrets)
 }
 
+/// What expressions read of the repository, rather than of their target.
+#[derive(Default)]
+pub struct SharedValues {
+    pub variables: Variables,
+    pub file_hashes: BTreeMap<String, String>,
+}
+
 /// Gives a spec the repository's variables, and the hashes of files, that its expressions name.
 pub fn shared_values(spec: &mut DeploymentSpec, catalog: &Catalog) -> Result<(), Problem> {
-    let mut shared = Variables::new();
-    let mut file_hashes = BTreeMap::new();
-    let mut pending = spec.templates();
+    let values = shared_values_of(spec.templates(), catalog)?;
+    spec.shared = values.variables;
+    spec.file_hashes = values.file_hashes;
+    Ok(())
+}
+
+pub fn shared_values_of<'a>(templates: Vec<&'a Template>, catalog: &'a Catalog) -> Result<SharedValues, Problem> {
+    let mut values = SharedValues::default();
+    let mut pending = templates;
     while let Some(template) = pending.pop() {
         for reference in template.references() {
             if let [root, globs] = reference.path.as_slice()
                 && root == FILE_HASHES
             {
-                file_hashes.insert(globs.clone(), hash_files(globs, template, catalog)?);
+                values.file_hashes.insert(globs.clone(), hash_files(globs, template, catalog)?);
             } else if let Some(id) = variable_id(&reference.path)
                 && let Some(value) = variable_value(id, catalog)?
             {
-                let is_new = shared.insert(id.to_owned(), value.clone()).is_none();
+                let is_new = values.variables.insert(id.to_owned(), value.clone()).is_none();
                 if is_new {
                     // The value may name other variables.
                     pending.push(value);
@@ -213,9 +236,7 @@ pub fn shared_values(spec: &mut DeploymentSpec, catalog: &Catalog) -> Result<(),
             }
         }
     }
-    spec.shared = shared;
-    spec.file_hashes = file_hashes;
-    Ok(())
+    Ok(values)
 }
 
 /// Returns the value of `hashFiles()`, which is empty if no file matches.

@@ -46,6 +46,7 @@ impl<'a> PreviousPlan<'a> {
             || self.is_touched(&files.watched)
             || (!self.has_same_loose_files && reads_anything(spec))
             || !spec.file_hashes.is_empty()
+            || spec.observe.as_ref().is_some_and(|script| !script.file_hashes.is_empty())
     }
 
     fn is_touched(&mut self, set: &FileSet) -> bool {

@@ -15,6 +15,7 @@ use crate::model::plan::files::scripts;
 use crate::model::plan::scope::stage::{static_scope, target_scope};
 use crate::model::plan::scope::trace;
 use crate::model::plan::{DeploymentSpec, Outputs};
+use crate::model::running_version::ExpectedVersion;
 
 /// With more stages than this, only those that are named are looked at, and a misspelt id gets no suggestion.
 const MOST_SUGGESTED: usize = 50;
@@ -95,6 +96,7 @@ impl<'a> JobChecker<'a> {
                 errors.push(expression_error(&error, &template, spec));
             }
         }
+        errors.extend(self.check_observe_script(spec));
         if let Some(first) = errors.first() {
             self.problems.insert(job, Arc::new(first.clone()));
         }
@@ -105,6 +107,31 @@ impl<'a> JobChecker<'a> {
         spec.required = needed.filter(|name| spec.needs_input(name)).cloned().collect();
         spec.read_inputs = trace.inputs;
         spec.version_inputs = version_inputs(spec);
+    }
+
+    /// Checks the names in the `observe` script. It has a trace of its own, as what a job reads is fingerprinted.
+    fn check_observe_script(&self, deployment: &DeploymentSpec) -> Vec<Diagnostic> {
+        let Some(script) = &deployment.observe else { return Vec::new() };
+        let spec = script.spec_for(deployment, ExpectedVersion::Commit(String::new()));
+        let stage = &spec.stages[0];
+        // The script runs after the whole deployment, so any step may have published outputs.
+        let mut outputs = Outputs::new();
+        for entry in &self.pipeline.stages {
+            outputs.insert(entry.stage.id.clone(), output_keys(&entry.stage.steps, "", &self.iterations));
+        }
+        let scope = spec.step_scope(stage, &stage.steps[0], None, &outputs, None);
+        let mut trace = Trace::default();
+        for template in script.written.templates() {
+            scope.trace(template, false, &mut trace);
+        }
+
+        let mut errors = secrets::misplaced(&spec);
+        for (error, template, is_conditional) in trace.errors {
+            if !is_conditional {
+                errors.push(expression_error(&error, &template, &spec));
+            }
+        }
+        errors
     }
 
     /// Lints only the first job that starts with each stage. Lints evaluate expressions, which is too slow to do for

@@ -3,5 +3,6 @@
 pub mod gate_rules;
 pub mod health_checks;
 pub mod notification_routes;
+pub mod observe_scripts;
 pub mod other_refs;
 pub mod policies;

@@ -9,8 +9,8 @@ use crate::model::catalog::TargetId;
 use crate::model::entities::Connector;
 use crate::model::entities::{EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
 use crate::model::entities::{Variables, all_of};
-use crate::model::plan::Fingerprint;
 use crate::model::plan::files::loose_digests::LooseDigests;
+use crate::model::plan::{Fingerprint, ObserveScript};
 use crate::model::step_kind::{Renders, Upkeep};
 
 /// Values of inputs, by name.
@@ -69,6 +69,8 @@ pub struct DeploymentSpec {
     pub connectors: BTreeMap<String, Connector>,
     /// How far the other repositories that its manifests and values come from are trusted, by their folders.
     pub repositories: BTreeMap<String, Trust>,
+    /// The service's `observe` at this commit, unless declarative steps deploy it. It is no part of a fingerprint.
+    pub observe: Option<Arc<ObserveScript>>,
 }
 
 /// What a git connector allows the files of its repository.
@@ -113,6 +115,11 @@ impl DeploymentSpec {
     /// Tells whether the job deploys with steps whose kind can restore, observe and remove what they apply.
     pub fn is_restorable(&self) -> bool {
         self.stages.iter().any(|stage| stage.is_restorable())
+    }
+
+    /// Tells whether a script can say which version the job's target runs. See [`Self::is_restorable`] for the rest.
+    pub fn has_observe_script(&self) -> bool {
+        self.observe.is_some()
     }
 
     /// Tells whether any of the job's failure rules can roll back the whole pipeline.

@@ -6,4 +6,5 @@
 pub mod definition;
 pub mod deployment_spec;
 mod expressions;
+pub mod observe_script;
 pub mod placement;

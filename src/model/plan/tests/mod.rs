@@ -4,6 +4,7 @@ mod fingerprints;
 mod graphs;
 mod health_checks;
 mod language;
+mod observe;
 mod reuse;
 mod slips;
 
