@@ -50,7 +50,8 @@ impl<'a> Conditions<'a> {
 
     fn add_unfinished_job(&mut self, run: RunId, job: &Job) {
         if let Some(wait) = &job.waiting {
-            if job.phase() == Phase::Undoing && job.undo.is_some() {
+            let is_heal = self.state.runs[&run].origin.trigger == Trigger::Heal;
+            if job.phase() == Phase::Undoing && job.undo.is_some() && !is_heal {
                 self.is_rollback_waiting = true;
                 self.add(TargetCondition::Waiting, format!("the rollback in run {run} waits for {wait}"));
             } else {

@@ -79,6 +79,8 @@ struct UndoFormat {
     restores_secrets: bool,
     #[serde(rename = "left", default)]
     left: Vec<String>,
+    #[serde(rename = "observed", default, skip_serializing_if = "Option::is_none")]
+    observed: Option<Arc<Release>>,
 }
 stored_as!(Undo, UndoFormat);
 

@@ -24,6 +24,7 @@ impl Job {
             Role::Deploy | Role::Finally | Role::Tidy => None,
             Role::Rollback => self.undo.as_ref().map(|undo| &undo.from),
             Role::Replay | Role::Restore | Role::Remove => self.undo.as_ref().map(|undo| &undo.to),
+            Role::Observe => self.undo.as_ref()?.observed.as_ref(),
         }
     }
 
@@ -36,7 +37,9 @@ impl Job {
     pub fn stage_definition(&self, position: usize) -> &Arc<Stage> {
         let StageRun { role, index, .. } = self.stages[position];
         match role {
-            Role::Deploy | Role::Finally | Role::Rollback | Role::Replay => &self.spec(role).stages[index],
+            Role::Deploy | Role::Finally | Role::Rollback | Role::Replay | Role::Observe => {
+                &self.spec(role).stages[index]
+            }
             Role::Restore => &self.upkeep(role).restore,
             Role::Tidy => &self.upkeep(role).prune,
             Role::Remove => &self.upkeep(role).remove,

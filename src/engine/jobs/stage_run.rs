@@ -41,6 +41,8 @@ pub enum Role {
     Tidy,
     /// belay's own step that deletes all of a target's objects.
     Remove,
+    /// The service's `observe` script, which checks that a rollback or a heal has worked.
+    Observe,
 }
 
 impl Role {

@@ -34,6 +34,26 @@ pub fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Release>)
     (stages, to)
 }
 
+/// Chooses the stages that put a target back as its live release left it. Returns them as [`stages`] does.
+pub fn healing_stages(live: Arc<Release>) -> (Vec<StageRun>, Arc<Release>) {
+    if live.spec.is_restorable() {
+        return (vec![StageRun::new(Role::Restore, 0)], live);
+    }
+    let mut deploying = Vec::new();
+    for (index, stage) in live.spec.stages.iter().enumerate() {
+        if stage.deploys() && stage.is_among(&live.origin.stages) {
+            deploying.push(index);
+        }
+    }
+    // As in a rollback, a stage with `rollback` steps may not be safe to repeat, and is only a last resort.
+    let is_safe_to_repeat = |index: &usize| !undoes_itself(&live.spec.stages[*index]);
+    if deploying.iter().any(is_safe_to_repeat) {
+        deploying.retain(is_safe_to_repeat);
+    }
+    let (replays, live) = with_approvals(deploying, live);
+    (replays.into_iter().map(|index| StageRun::new(Role::Replay, index)).collect(), live)
+}
+
 /// Lists the stages of `from` whose scripts nothing undoes or overwrites.
 pub fn stages_not_undone<'a>(from: &'a Release, to: &Release) -> Vec<&'a Stage> {
     let mut overwritten = Vec::new();

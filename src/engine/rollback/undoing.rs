@@ -8,7 +8,8 @@ use crate::engine::jobs::ending;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::ledger::renames;
 use crate::engine::rollback::{current_secrets, undo_stages};
-use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Release, ReleaseStatus, Role, Trigger, left_as_is};
+use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, Trigger};
+use crate::engine::{left_as_is, version_probe};
 use crate::model::catalog::TargetId;
 
 /// A rollback under way. Its steps add their outputs to these copies of the two releases.
@@ -23,6 +24,23 @@ pub struct Undo {
     pub restores_secrets: bool,
     /// What it leaves as it is, as sentences.
     pub left: Vec<String>,
+    /// Once its stages have run, `to` with the service's `observe` script as its only step.
+    pub observed: Option<Arc<Release>>,
+}
+
+impl Undo {
+    /// Describes work on one release, as a heal or a removal is.
+    pub fn in_place(release: Arc<Release>) -> Self {
+        Self {
+            from: release.clone(),
+            to: release,
+            outcome: Outcome::Succeeded,
+            hold: None,
+            restores_secrets: false,
+            left: Vec::new(),
+            observed: None,
+        }
+    }
 }
 
 /// Adds the stages that go from one release back to another. If they work, the job ends with `outcome` and `hold`.
@@ -43,12 +61,17 @@ pub fn begin(
     let left = left_as_is(&from, &to);
     let (stages, to) = undo_stages::stages(&from, to);
     context.job.stages.extend(stages);
-    context.job.undo = Some(Undo { from, to, outcome, hold, restores_secrets, left });
+    context.job.undo = Some(Undo { from, to, outcome, hold, restores_secrets, left, observed: None });
     context.job.change_to(Phase::Undoing);
 }
 
 /// Ends a job whose stages have undone a release, healed the target or removed it.
+///
+/// If the service has an `observe` script, that runs first, and the job comes here again if it passes.
 pub fn complete(context: &mut JobContext, undo: Undo) {
+    if start_observing(context, &undo) {
+        return;
+    }
     match context.origin.trigger {
         Trigger::Heal => ending::end(context, undo.outcome, Some(format!("healed to {}", undo.to.describe())), None),
         Trigger::Remove => {
@@ -86,6 +109,26 @@ pub fn reason_for_rollback(job: &Job) -> Option<&str> {
     Some(reason.trim_end_matches([';', ' ']))
 }
 
+/// Adds the stage that checks which version the target runs now. Returns whether it has.
+///
+/// The script is chosen this late, so that one which was corrected while the job waited for an approval counts.
+fn start_observing(context: &mut JobContext, undo: &Undo) -> bool {
+    let has_nothing_to_check = match context.origin.trigger {
+        Trigger::Heal => false,
+        Trigger::Remove => true,
+        _ => has_skipped_every_step(context.job),
+    };
+    if has_nothing_to_check || undo.observed.is_some() {
+        return false;
+    }
+    let Some(probe) = version_probe(context.ledger, &undo.to) else { return false };
+    context.touch();
+    let observed = Some(undo.to.observed_by(&probe).into());
+    context.job.undo = Some(Undo { observed, ..undo.clone() });
+    context.job.stages.push(StageRun::new(Role::Observe, 0));
+    true
+}
+
 /// Says why the target needs attention, after the stages of `undo` have failed with `message`.
 pub fn describe_failure(undo: &Undo, trigger: Trigger, target: &TargetId, message: &str) -> String {
     match trigger {
@@ -93,6 +136,7 @@ pub fn describe_failure(undo: &Undo, trigger: Trigger, target: &TargetId, messag
             format!("healing failed, and has stopped until `belay resume {}`: {message}", target.arguments())
         }
         Trigger::Remove => format!("its objects were not all deleted: {message}"),
+        _ if undo.observed.is_some() => format!("the rollback to {} is not confirmed: {message}", undo.to.describe()),
         _ => format!("the rollback to {} failed: {message}", undo.to.describe()),
     }
 }

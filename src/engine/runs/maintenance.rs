@@ -5,11 +5,13 @@ use std::sync::Arc;
 use crate::engine::dispatch::EventContext;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::ending;
-use crate::engine::rollback::undoing;
+use crate::engine::ledger::renames;
 use crate::engine::rollback::undoing::Undo;
+use crate::engine::rollback::{undo_stages, undoing};
 use crate::engine::runs::submission;
 use crate::engine::{
     Job, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, StageRun, TargetState, Trigger, Work,
+    with_current_secrets,
 };
 use crate::model::catalog::TargetId;
 use crate::model::plan::StageConstraints;
@@ -72,9 +74,9 @@ pub fn begin(context: &mut JobContext) {
     }
     let state = context.ledger.targets.get(&target).cloned().unwrap_or_default();
     match (trigger, state.unconfirmed_release, state.good) {
-        (Trigger::Heal, _, Some(good)) => run_single_stage(context.job, Role::Restore, good),
+        (Trigger::Heal, _, Some(good)) => begin_healing(context, good),
         (Trigger::Remove, Some(last), _) | (Trigger::Remove, None, Some(last)) => {
-            run_single_stage(context.job, Role::Remove, last)
+            run_in_place(context.job, vec![StageRun::new(Role::Remove, 0)], last)
         }
         // By now the release to go back to is the target's good one, and what is running is the unconfirmed one.
         (_, Some(unconfirmed), Some(good)) => undoing::begin(context, unconfirmed, good, Outcome::Succeeded, None),
@@ -85,15 +87,18 @@ pub fn begin(context: &mut JobContext) {
     }
 }
 
-fn run_single_stage(job: &mut Job, role: Role, release: Arc<Release>) {
-    job.stages.push(StageRun::new(role, 0));
-    job.undo = Some(Undo {
-        from: release.clone(),
-        to: release,
-        outcome: Outcome::Succeeded,
-        hold: None,
-        restores_secrets: false,
-        left: Vec::new(),
-    });
+fn begin_healing(context: &mut JobContext, mut live: Arc<Release>) {
+    // Scripts read their secrets anew, and the old values may have been revoked.
+    if !live.spec.is_restorable() {
+        live = with_current_secrets(context.ledger, &live);
+        live = renames::under_current_names(&context.ledger.marks, live.clone(), &live);
+    }
+    let (stages, live) = undo_stages::healing_stages(live);
+    run_in_place(context.job, stages, live);
+}
+
+fn run_in_place(job: &mut Job, stages: Vec<StageRun>, release: Arc<Release>) {
+    job.stages.extend(stages);
+    job.undo = Some(Undo::in_place(release));
     job.change_to(Phase::Undoing);
 }

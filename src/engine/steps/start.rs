@@ -44,7 +44,7 @@ fn is_left_out(job: &Job, at: StepRef) -> bool {
         Role::Deploy => false,
         Role::Finally => matches!(step.action, Action::Barrier(_)),
         Role::Replay => is_skipped_in_replay(step) || step.action.is_check() && !step.is_asked_again(),
-        Role::Rollback | Role::Restore | Role::Tidy | Role::Remove => step.action.is_check(),
+        Role::Rollback | Role::Restore | Role::Tidy | Role::Remove | Role::Observe => step.action.is_check(),
     };
     has_no_part || job.record(at).follows_failure && !step.condition.as_ref().is_some_and(Condition::may_follow_failure)
 }

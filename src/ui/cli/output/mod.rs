@@ -56,7 +56,7 @@ pub fn status(status: &impl Serialize) -> String {
 
 /// Returns what goes before the name of a stage or step that is part of a rollback.
 pub fn role_prefix(role: Role) -> &'static str {
-    if matches!(role, Role::Rollback | Role::Replay) { "rollback: " } else { "" }
+    if matches!(role, Role::Rollback | Role::Replay | Role::Observe) { "rollback: " } else { "" }
 }
 
 /// Formats an optional part of a sentence: `prefixed(" by ", Some("ann"))` is " by ann", and `None` gives "".

@@ -61,7 +61,7 @@ impl JobCard<'_> {
     }
 
     fn stage(&self, viewer: &Viewer, position: usize, stage: &StageView) -> Markup {
-        let is_rollback = matches!(stage.role, Role::Rollback | Role::Replay | Role::Restore);
+        let is_rollback = matches!(stage.role, Role::Rollback | Role::Replay | Role::Restore | Role::Observe);
         let was_passed_over = matches!(stage.status, StageStatus::NotRun | StageStatus::Skipped);
         html! {
             div.stage id={ "stage-" (self.index) "-" (position) } {
