@@ -32,6 +32,7 @@ mod needs_podman;
 mod needs_prometheus;
 mod needs_registry;
 mod notifications;
+mod observe;
 mod offline;
 mod operators;
 mod ordinary_files;

@@ -1,11 +1,11 @@
-//! Whether a target's cluster matches its live release, and whether it is healthy.
+//! Whether what a target runs matches its live release, and whether it is healthy.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
 use crate::daemon::drift::Finding;
-use crate::engine::Ledger;
+use crate::engine::{Ledger, version_probe};
 use crate::model::catalog::TargetId;
 use crate::model::entities::DriftPolicy;
 use crate::model::manifest::diff::Drifted;
@@ -15,7 +15,7 @@ const MOST_DRIFTED_OBJECTS_SHOWN: usize = 100;
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SyncView {
     pub sync: Agreement,
-    /// Why it is unknown, or why it is not being healed. `None` for a target that has no cluster.
+    /// Why it is unknown, or why it is not being healed. `None` for a target that has no cluster or `observe`.
     pub sync_detail: Option<String>,
     pub drift: Vec<Drifted>,
     /// Whether its workloads and custom resources are ready. It is unknown where `sync` is.
@@ -46,9 +46,11 @@ pub enum Agreement {
 impl SyncView {
     /// `finding` is the result of the target's last drift check, if it has had one.
     pub(super) fn of(target: &TargetId, finding: Option<&Finding>, ledger: &Ledger, now: Time) -> Self {
-        let Some(live) = ledger.good(target).filter(|live| live.spec.is_restorable()) else {
+        let Some(live) = ledger.good(target) else { return Self::unknown(None) };
+        let is_declarative = live.spec.is_restorable();
+        if !is_declarative && version_probe(ledger, live).is_none() {
             return Self::unknown(None);
-        };
+        }
         let policy = ledger.gate_rules.drift(&live.spec);
         if policy == DriftPolicy::Ignore {
             return Self::unknown(Some("its environment says `drift: ignore`"));
@@ -65,7 +67,10 @@ impl SyncView {
             Some(Ok(found)) => found,
         };
 
-        let (health, health_detail) = if !found.unready.is_empty() {
+        let (health, health_detail) = if !is_declarative {
+            // A version says nothing of health.
+            (Health::Unknown, None)
+        } else if !found.unready.is_empty() {
             (Health::Degraded, Some(found.unready.join("; ")))
         } else if !found.unjudged.is_empty() {
             (Health::Unknown, Some(found.unjudged.join("; ")))

@@ -1,4 +1,4 @@
-//! Says which targets to compare with their clusters, heals those that have drifted, and notes late health.
+//! Says which targets to compare with what is running, heals those that have drifted, and notes late health.
 //!
 //! The comparing itself is done by the thread in [`crate::daemon::drift`].
 
@@ -15,10 +15,10 @@ use crate::daemon::notifications::activity::changed_jobs;
 use crate::daemon::notifications::content::{self, Alert, Notification};
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
-use crate::engine::{Changes, Event, Ledger, Release, State, TargetState};
+use crate::engine::{Changes, Event, Ledger, Release, State, TargetState, version_probe, with_current_secrets};
 use crate::model::catalog::TargetId;
 use crate::model::entities::DriftPolicy;
-use crate::model::plan::GateRules;
+use crate::model::plan::ObserveScript;
 
 /// Something that keeps changing an object back gets this many heals at once, and then ever fewer.
 const PROMPT_HEALS: u32 = 3;
@@ -32,6 +32,8 @@ pub(super) struct DriftController {
     watcher: Option<Sender<Watched>>,
     /// A target gets a new number after any work on it, so a finding from before that work is ignored.
     watch_numbers: HashMap<TargetId, u64>,
+    /// The script with which each target is watched. A target also gets a new number when that is edited.
+    scripts: HashMap<TargetId, Arc<ObserveScript>>,
     last_number: u64,
     heals: HashMap<TargetId, HealStreak>,
     has_stale_watches: bool,
@@ -89,21 +91,33 @@ impl DriftController {
 
         let ledger = &daemon.state.ledger;
         let earlier_numbers = std::mem::take(&mut self.watch_numbers);
+        let earlier_scripts = std::mem::take(&mut self.scripts);
         let mut watched = Watched::new();
         for release in releases_to_watch(ledger) {
-            self.last_number += 1;
-            let number = earlier_numbers.get(&release.target).copied().unwrap_or(self.last_number);
-            self.watch_numbers.insert(release.target.clone(), number);
-            let health_checks = ledger.health_checks.get(&release.origin.git_ref);
-            watched.insert(number, WatchedRelease { release: release.clone(), health_checks });
+            let Some(watch) = watch_of(release, ledger, daemon.now) else { continue };
+            let target = &release.target;
+            let script = watch.probe.as_ref().map(|probe| &probe.script);
+            let number = match earlier_numbers.get(target) {
+                Some(number) if earlier_scripts.get(target) == script => *number,
+                _ => {
+                    self.last_number += 1;
+                    self.last_number
+                }
+            };
+            self.watch_numbers.insert(target.clone(), number);
+            if let Some(script) = script {
+                self.scripts.insert(target.clone(), script.clone());
+            }
+            watched.insert(number, watch);
         }
-        daemon
-            .drift
-            .retain(|target, _| earlier_numbers.contains_key(target) && self.watch_numbers.contains_key(target));
+        let has_kept_number = |target: &TargetId| {
+            earlier_numbers.get(target).is_some_and(|number| self.watch_numbers.get(target) == Some(number))
+        };
+        daemon.drift.retain(|target, _| has_kept_number(target));
         let _ = watcher.send(watched);
     }
 
-    /// Records how a target compares with its cluster, and acts on that.
+    /// Records how a target compares with its release, and acts on that.
     pub fn take_finding(
         &mut self,
         transaction: &mut Transaction,
@@ -164,7 +178,6 @@ fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
     let mut releases = Vec::new();
     for (target, state) in &ledger.targets {
         if let Some(live) = &state.good
-            && live.spec.is_restorable()
             && can_watch(target, live)
             && ledger.gate_rules.drift(&live.spec) != DriftPolicy::Ignore
         {
@@ -181,14 +194,35 @@ fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
     releases
 }
 
-/// Ends the drift alerts of the targets that new rules ignore, as nothing would ever find those in sync again.
-pub(super) fn end_ignored_alerts(transaction: &mut Transaction, rules: &GateRules) -> Result<(), StoreError> {
+/// Returns `None` for a release that belay has no way to compare.
+fn watch_of(release: &Arc<Release>, ledger: &Ledger, now: Time) -> Option<WatchedRelease> {
+    let health_checks = ledger.health_checks.get(&release.origin.git_ref);
+    if release.spec.is_restorable() {
+        let release = release.clone();
+        return Some(WatchedRelease { release, health_checks, probe: None, time_to_settle: Duration::ZERO });
+    }
+    let probe = version_probe(ledger, release)?;
+    let time_to_settle = match release.ended {
+        // An adopted release, which no run made, was running before.
+        Some(ended) if release.run > 0 => probe.script.written.settle.0.saturating_sub(now.since(ended)),
+        _ => Duration::ZERO,
+    };
+    let release = with_current_secrets(ledger, release);
+    Some(WatchedRelease { release, health_checks, probe: Some(probe), time_to_settle })
+}
+
+/// Ends the drift alerts of the targets that new tips leave unwatched, as nothing would ever find those in sync again.
+pub(super) fn end_ignored_alerts(transaction: &mut Transaction) -> Result<(), StoreError> {
     if !transaction.outbox.has_routes() {
         return Ok(());
     }
+    let ledger = &transaction.daemon.state.ledger;
     let mut alerts = Vec::new();
-    for live in transaction.daemon.state.ledger.targets.values().flat_map(|state| &state.good) {
-        if live.spec.is_restorable() && rules.drift(&live.spec) == DriftPolicy::Ignore {
+    for live in ledger.targets.values().flat_map(|state| &state.good) {
+        let is_comparable = live.spec.is_restorable() || version_probe(ledger, live).is_some();
+        let is_ignored = is_comparable && ledger.gate_rules.drift(&live.spec) == DriftPolicy::Ignore;
+        let has_lost_script = !is_comparable && transaction.daemon.drift.contains_key(&live.target);
+        if is_ignored || has_lost_script {
             alerts.push(Alert::Drift(live.target.clone()));
         }
     }

@@ -241,3 +241,33 @@ fn a_pod_outlives_its_secret_keeps_what_it_wrote_when_stopped_and_goes_once_give
     cluster.has_nothing_left();
     assert_eq!(cluster.last_log().matches("running as the pod").count(), 2);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_rollback_by_pods_is_observed_from_a_pod() {
+    let cluster = Cluster::for_pods();
+    let files = |tag: &str| {
+        format!(
+            "#- all.yaml
+service:
+  name: api
+  artifacts: {{primary: {{image: demo, tag: {tag}}}}}
+  observe: {{script: 'test -d /harness; echo demo:0.9; echo warning >&2; exit 0', settle: 1ms, timeout: 2m}}
+---
+pipeline:
+  name: ship
+  on: push
+  service: api
+  runtime: {{kubernetes: {{namespace: {}}}}}
+  stages: [{{steps: ['test ${{{{ artifacts.primary.tag }}}} = 1']}}]
+",
+            cluster.namespace
+        )
+    };
+    cluster.commit(&files("1"));
+    let _daemon = cluster.serve(&HELPER);
+    cluster.has_ended("succeeded");
+    cluster.wait_for_status("the reason", |status| status["targets"][0]["sync_detail"].to_string().contains("as pods"));
+    let status = cluster.deploy(&files("2"));
+    assert_has(&status["targets"][0]["detail"].to_string(), "the step `observe` found 0.9 running, not 1");
+}

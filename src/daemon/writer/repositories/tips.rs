@@ -9,7 +9,6 @@ use crate::daemon::notifications::activity::log_problem;
 use crate::daemon::notifications::content::{self, Alert, Notification};
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{FingerprintKey, RefRecord, StoreError};
-use crate::daemon::writer::drift;
 use crate::daemon::writer::transaction::Transaction;
 use crate::model::plan::Revision;
 
@@ -26,7 +25,6 @@ pub(super) fn replace(
     let now = transaction.daemon.now;
     if first_branch == Some(name) {
         transaction.outbox.update_routes(&transaction.daemon.store, &tip, now)?;
-        drift::end_ignored_alerts(transaction, &tip.gate_rules)?;
     }
     let old_tip = transaction.daemon.tips.get(name).cloned();
     let old_problems = old_tip.as_ref().map_or(&[][..], |old| &old.diagnostics);

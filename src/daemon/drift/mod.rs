@@ -1,6 +1,9 @@
 //! Keeps comparing live releases with what is running, on a thread of its own.
 //!
-//! The thread also watches first deployments that have failed on health, in case they turn healthy.
+//! The thread also watches first deployments that have failed on health, in case they turn healthy. Releases that
+//! have an `observe` script are left to another thread, in `scripts`, so that neither sort can hold up the other.
+
+mod scripts;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -11,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::Release;
 use crate::model::manifest::health::HealthChecks;
+use crate::model::plan::VersionProbe;
 use crate::runner::{Cache, Condition, Inspector, Observation};
 
 /// The thread rests at least this many times as long as a round took, however many targets there are.
@@ -30,6 +34,10 @@ pub type Watched = BTreeMap<u64, WatchedRelease>;
 pub struct WatchedRelease {
     pub release: Arc<Release>,
     pub health_checks: HealthChecks,
+    /// Set for a release that is compared by a script.
+    pub probe: Option<VersionProbe>,
+    /// How much longer its target may take to show a version that has just been deployed.
+    pub time_to_settle: Duration,
 }
 
 /// What has drifted and what is unhealthy, or why that is not known.
@@ -40,16 +48,20 @@ pub fn is_sound(found: &Condition) -> bool {
     found.drifted.is_empty() && found.unready.is_empty()
 }
 
-/// Starts the thread. It watches the last list that it was sent, and ends when the sender is dropped.
+/// Starts the threads. They watch the last list that was sent, and end when the sender is dropped.
 ///
 /// `deliver` gets a watch number with each finding that is new. A finding that calls for action is repeated each round.
 pub fn watch(
     inspector: Inspector,
     interval: Duration,
-    deliver: impl Fn(u64, Finding) + Send + 'static,
+    deliver: impl Fn(u64, Finding) + Clone + Send + 'static,
 ) -> io::Result<Sender<Watched>> {
     let (sender, lists) = mpsc::channel();
-    std::thread::Builder::new().name("drift".into()).spawn(move || run(&inspector, interval, &lists, &deliver))?;
+    let (without_scripts, declarative_lists) = mpsc::channel();
+    let script_watcher = scripts::ScriptWatcher::new(inspector.clone(), interval, deliver.clone());
+    std::thread::Builder::new().name("observe".into()).spawn(move || script_watcher.run(&lists, &without_scripts))?;
+    let compare = move || run(&inspector, interval, &declarative_lists, &deliver);
+    std::thread::Builder::new().name("drift".into()).spawn(compare)?;
     Ok(sender)
 }
 
