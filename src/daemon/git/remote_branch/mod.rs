@@ -33,7 +33,7 @@ use crate::daemon::record::branch::{Branch, BranchCommit, BranchConfig, BranchEr
 /// The first release that takes its whole configuration from the environment.
 const OLDEST_GIT: [u32; 2] = [2, 32];
 const INSTALL_GIT: &str =
-    "install Git 2.32 or later; in a container, use belay's full image, as the minimal one has no git";
+    "install Git 2.32 or later; in a container, use belay's standard image, as the minimal one has no git";
 /// How long a check at start-up waits for Git.
 const LONGEST_CHECK: Duration = Duration::from_secs(10);
 

@@ -55,6 +55,8 @@ impl Git {
         command.env("GIT_TERMINAL_PROMPT", "0").env("GCM_INTERACTIVE", "never").env("SSH_ASKPASS_REQUIRE", "never");
         // The causes of a failure are told apart by their English words.
         command.env("LC_ALL", "C");
+        // Without this, glibc gives zlib's memory back to the kernel after each object, which doubles a large write.
+        command.env("MALLOC_TOP_PAD_", "4000000");
 
         let mut git = Self { command, settings: 0 };
         git.set("gc.auto", "0");

@@ -89,6 +89,10 @@ impl Transport {
 
     /// In `https://NAME@host` the name may be a user's, whose password a credential helper has.
     fn user_without_password(&self) -> Option<String> {
+        // The source's address of that form is inherited as a user with an empty token.
+        if self.credentials.token.as_deref() == Some("") && self.credentials.token_file.is_none() {
+            return self.credentials.user.clone();
+        }
         let url = gix::url::parse(self.location.as_str()).ok()?;
         if self.credentials.has_token() || url.password().is_some() {
             return None;
@@ -168,7 +172,7 @@ impl Transport {
         Ok(git)
     }
 
-    /// Git does not read the variables that belay's own TLS does. Either of them replaces the system's authorities.
+    /// Git does not read the variables that belay's own TLS does. The file replaces the system's authorities.
     fn name_certificate_authorities(&self, git: &mut Git) -> io::Result<()> {
         let folders = std::env::var_os("SSL_CERT_DIR").unwrap_or_default();
         let first_folder = std::env::split_paths(&folders).find(|folder| folder.is_dir());
@@ -214,5 +218,10 @@ pub fn receive_pack_as_owner(repository: &Path) -> io::Error {
     let mut command = Command::new("git");
     command.arg("receive-pack").arg(repository).uid(owner.uid()).gid(owner.gid());
     command.env("GIT_CONFIG_GLOBAL", "/dev/null").env_remove("HOME").env_remove("XDG_CONFIG_HOME").current_dir("/");
-    command.exec()
+    let error = command.exec();
+    if error.kind() != io::ErrorKind::PermissionDenied {
+        return error;
+    }
+    // In a container, root may lack the right to become another user. It is then a user like any other.
+    Command::new("git").arg("receive-pack").arg(repository).exec()
 }
