@@ -4,13 +4,21 @@ mode: daemon
 image:
   # Required: where you have pushed an image from packaging/Containerfile.
   repository: ""
-  # The default is the chart's version. Scripts, Helm, Kustomize and ssh need the standard image.
+  # The default is the chart's version. Scripts, Helm, Kustomize, ssh and a record need the standard image.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 # The repository that a daemon watches.
 repo: ""
+
+# Where a daemon keeps its record of what is live. It may be the watched repository.
+record:
+  url: ""
+  # The default is belay/record.
+  branch: ""
+  # The name that goes with the record's token.
+  user: ""
 
 delegate:
   # The daemon's address, and the tags that pipelines choose this delegate by.
@@ -30,6 +38,11 @@ existingSecrets:
   tls: ""
   # Has the key `age.key`. Delegates that share a tag need the same one.
   ageKey: ""
+  # Has the key `token`: the admin's token, of 32 characters or more. By default the daemon makes one up.
+  adminToken: ""
+  # As `token` and `ssh`, if the record has a login of its own. With `ssh` too, that Secret's known_hosts serves both.
+  recordToken: ""
+  recordSsh: ""
 
 # More flags for `belay serve` or `belay delegate`, and more variables as in a pod's spec. Each flag has a variable,
 # such as BELAY_PATH, and only those reach a `belay doctor` in the pod.
@@ -37,6 +50,9 @@ args: []
 env: []
 
 persistence:
+  # Without a volume, each new pod rebuilds its state from the record, on any node. Logs and past runs are lost.
+  # That needs `record.url`, `existingSecrets.ageKey` and `existingSecrets.adminToken`.
+  enabled: true
   size: 10Gi
   # The default is the cluster's.
   storageClass: ""
@@ -71,6 +87,8 @@ resources:
   requests: {cpu: 20m, memory: 128Mi}
 # How long running steps have to finish when the pod is deleted.
 graceSeconds: 120
+# Without a volume: how long a node may be lost before the pod is started on another.
+failoverSeconds: 60
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

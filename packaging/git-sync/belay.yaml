@@ -1,4 +1,6 @@
-# belay beside git-sync, which holds the Git credentials. Change the two lines that say so, and apply it.
+# belay beside git-sync, which fetches the repository. belay pushes its record there itself, with a token that may write:
+#   kubectl create secret generic belay-record --from-file token
+# Change the three lines that say so, and apply this.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: belay}
@@ -51,9 +53,11 @@ spec:
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts: [{name: git, mountPath: /git}]
         - name: belay
-          image: registry.example.com/belay:0.2.0 # change this
+          image: registry.example.com/belay:0.2.0 # change this; the record needs the standard image
           env:
             - {name: BELAY_REPO, value: /git/current}
+            - {name: BELAY_RECORD, value: "https://git.example.com/shop/deploy.git"} # change this
+            - {name: BELAY_RECORD_TOKEN_FILE, value: /etc/belay/record/token}
             # The kubelet's probes come to the pod's address, so loopback would not do.
             - {name: BELAY_LISTEN, value: "0.0.0.0:7717"}
           livenessProbe: {httpGet: {path: /healthz, port: 7717}, initialDelaySeconds: 30, timeoutSeconds: 5}
@@ -63,8 +67,12 @@ spec:
             - {name: git, mountPath: /git, readOnly: true}
             - {name: state, mountPath: /var/lib/belay}
             - {name: tmp, mountPath: /tmp}
-      volumes: [{name: git, emptyDir: {}}, {name: tmp, emptyDir: {}}]
-  # Without its state, belay would deploy everything again and have nothing to roll back to.
+            - {name: record, mountPath: /etc/belay/record, readOnly: true}
+      volumes:
+        - {name: git, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
+        - {name: record, secret: {secretName: belay-record, defaultMode: 288}}
+  # If this volume is lost, belay rebuilds what is live from the record. Logs, past runs and its keys are only here.
   volumeClaimTemplates:
     - metadata: {name: state}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 10Gi}}}

@@ -8,7 +8,8 @@ metadata:
 spec:
   type: {{ .Values.service.type }}
   # While the repository cannot be read, the dashboard says why, and delegates still report.
-  publishNotReadyAddresses: true
+  # Without a volume there can be a second pod, on a lost node or fenced off, which must get no requests.
+  publishNotReadyAddresses: {{ .Values.persistence.enabled }}
   selector: {{- include "belay.selector" . | nindent 4 }}
   ports: [{name: api, port: {{ .Values.service.port }}, targetPort: api}]
 {{- end }}

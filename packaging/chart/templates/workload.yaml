@@ -1,3 +1,5 @@
+{{- include "belay.checkState" . }}
+{{- $hasVolume := .Values.persistence.enabled }}
 {{- $isDaemon := eq .Values.mode "daemon" }}
 {{- $secrets := .Values.existingSecrets }}
 {{- $set := dict "GRACE" (printf "%ds" (max 1 (sub .Values.graceSeconds 5))) "LOG_FORMAT" "json" }}
@@ -6,6 +8,13 @@
   {{- if $secrets.token }}{{ $_ = set $set "GIT_TOKEN_FILE" "/etc/belay/token/token" }}{{ end }}
   {{- if $secrets.ssh }}{{ $_ = merge $set (dict "SSH_KEY" "/etc/belay/ssh/ssh-privatekey" "SSH_KNOWN_HOSTS" "/etc/belay/ssh/known_hosts") }}{{ end }}
   {{- if $secrets.tls }}{{ $_ = merge $set (dict "TLS_CERT" "/etc/belay/tls/tls.crt" "TLS_KEY" "/etc/belay/tls/tls.key") }}{{ end }}
+  {{- if $secrets.adminToken }}{{ $_ = set $set "ADMIN_TOKEN_FILE" "/etc/belay/admintoken/token" }}{{ end }}
+  {{- with .Values.record.url }}{{ $_ = set $set "RECORD" . }}{{ end }}
+  {{- with .Values.record.branch }}{{ $_ = set $set "RECORD_BRANCH" . }}{{ end }}
+  {{- with .Values.record.user }}{{ $_ = set $set "RECORD_USER" . }}{{ end }}
+  {{- if $secrets.recordToken }}{{ $_ = set $set "RECORD_TOKEN_FILE" "/etc/belay/recordtoken/token" }}{{ end }}
+  {{- /* Where the source has known hosts too, `merge` keeps those. */}}
+  {{- if $secrets.recordSsh }}{{ $_ = merge $set (dict "RECORD_SSH_KEY" "/etc/belay/recordssh/ssh-privatekey" "SSH_KNOWN_HOSTS" "/etc/belay/recordssh/known_hosts") }}{{ end }}
 {{- else }}
   {{- $_ := required "set `existingSecrets.token` to a Secret with the delegate's token" $secrets.token }}
   {{- $_ = set $set "SERVER" (required "set `delegate.server` to the daemon's address" .Values.delegate.server) }}
@@ -18,7 +27,8 @@
 {{- $image := printf "%s:%s" (required "set `image.repository` to where belay's image is" .Values.image.repository) (.Values.image.tag | default .Chart.AppVersion) | quote }}
 {{- if and .Values.persistence.existingClaim (not $isDaemon) (gt (int .Values.delegate.replicas) 1) }}{{ fail "replicas cannot share `persistence.existingClaim`" }}{{ end }}
 apiVersion: apps/v1
-kind: StatefulSet
+{{- /* A StatefulSet's pod is not replaced while its node is lost. A Deployment's is, and the record fences off the old one. */}}
+kind: {{ $hasVolume | ternary "StatefulSet" "Deployment" }}
 metadata:
   name: {{ include "belay.name" . }}
   namespace: {{ quote .Release.Namespace }}
@@ -26,9 +36,14 @@ metadata:
 spec:
   # A state has one daemon.
   replicas: {{ $isDaemon | ternary 1 .Values.delegate.replicas }}
+  {{- if $hasVolume }}
   serviceName: {{ include "belay.name" . }}
   # So that an upgrade can replace a pod that never became ready.
   podManagementPolicy: Parallel
+  {{- else }}
+  # In an upgrade, the old daemon finishes its steps and writes the record before the new one reads it.
+  strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "belay.selector" . | nindent 6 }}
   template:
@@ -50,7 +65,13 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       imagePullSecrets: {{- toYaml .Values.image.pullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
-      tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
+      {{- $tolerations := .Values.tolerations }}
+      {{- if not $hasVolume }}
+      {{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
+      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" (int $.Values.failoverSeconds)) }}
+      {{- end }}
+      {{- end }}
+      tolerations: {{- toYaml $tolerations | nindent 8 }}
       {{- if .Values.persistence.restore }}
       initContainers:
         - name: restore
@@ -96,11 +117,14 @@ spec:
         {{- range $purpose, $name := $secrets }}{{ if $name }}
         - {name: {{ lower $purpose }}, secret: {secretName: {{ quote $name }}, defaultMode: 288}}
         {{- end }}{{ end }}
+        {{- if not $hasVolume }}
+        - {name: state, emptyDir: {}}
+        {{- end }}
         {{- with .Values.persistence.existingClaim }}
         - {name: state, persistentVolumeClaim: {claimName: {{ quote . }}}}
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
-  {{- if not .Values.persistence.existingClaim }}
+  {{- if and $hasVolume (not .Values.persistence.existingClaim) }}
   volumeClaimTemplates:
     - metadata: {name: state}
       spec:
