@@ -9,6 +9,8 @@ use std::process::Command;
 use include_dir::{Dir, DirEntry, include_dir};
 
 use super::serve;
+use crate::daemon::git::{Credentials, RemoteBranch, keep_apart};
+use crate::daemon::record::branch::{BranchConfig, DEFAULT_BRANCH};
 use crate::daemon::serve::Daemon;
 use crate::ui::cli::args::{DaemonArgs, WhenPortIsBusy};
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -39,6 +41,14 @@ impl Demo {
         let state = self.daemon.state.get_or_insert_with(|| dir.join(".belay")).clone();
         let mut setup = self.daemon.setup(dir.to_string_lossy().into_owned(), WhenPortIsBusy::UseAnyPort)?;
         setup.config.runner.env.push(("SHOP_ROOT".to_owned(), dir.join("shop").to_string_lossy().into_owned()));
+        let record = BranchConfig {
+            location: setup.config.source.location.clone(),
+            branch: DEFAULT_BRANCH.to_owned(),
+            credentials: Credentials::default(),
+        };
+        RemoteBranch::check(&record)?;
+        keep_apart(&mut setup.config.source, Some(&record))?;
+        setup.config.record = Some(record);
 
         serve::run_daemon(setup, |daemon| {
             let link = login_link(daemon)?;
@@ -163,6 +173,7 @@ fn print_tour(link: &str, shell_setup: &[String]) -> io::Result<()> {
     let roll_back = paint("Break it, and see staging roll back before production is touched:", STRONG);
     let promote =
         paint("Promote what staging has proved, then `belay approve RUN` for the run that this names:", STRONG);
+    let history = paint("See what was deployed, and who asked, in the record that belay keeps in Git:", STRONG);
     say!(
         "belay is deploying a small shop from a new Git repository. Watch it here (this link logs you in once;
 `belay dashboard` prints another):
@@ -190,6 +201,11 @@ In another terminal:
 {promote}
 
     belay promote api --to wholesale
+
+{history}
+
+    git log {DEFAULT_BRANCH}
+    git show {DEFAULT_BRANCH}:README.md
 
 Ctrl-C stops the demo. Delete its folder to start afresh.
 "
