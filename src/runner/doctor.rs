@@ -21,7 +21,7 @@ pub struct ExaminedStep<'a> {
 /// What was found about one thing that the daemon needs.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Check {
-    /// `state`, `repository`, `tool`, `secret`, `cluster` or `delegate`.
+    /// `state`, `repository`, `record`, `tool`, `secret`, `cluster` or `delegate`.
     pub area: &'static str,
     pub subject: String,
     pub result: Grade,

@@ -41,7 +41,7 @@ pub use script::interpreter;
 pub use secrets::AttemptSecrets;
 pub use sighting::{Sighting, Summary};
 pub use step_runner::{Cache, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
-pub use step_runner::{ScriptAccess, ScriptContext, StepRunner, Trees, runner_of, runners};
+pub use step_runner::{ScriptAccess, ScriptContext, StepRunner, Trees, runner_of, runners, tagged_runners};
 pub use workspace::checkout::remove_all;
 
 use self::attempt_folder::{LOCK, POD, STOP};

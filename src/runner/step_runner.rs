@@ -58,7 +58,7 @@ pub trait StepRunner: Sync {
         Ok(BTreeSet::new())
     }
 
-    /// Names this kind's own record of a target, if it keeps one, for the record in Git. It must hold no secret.
+    /// Names this kind's own record of a target, if it keeps one, for the record in Git to copy.
     fn file_of_target(&self, _folder: &StateFolder, _target: &TargetId) -> Option<PathBuf> {
         None
     }
@@ -148,6 +148,11 @@ pub(super) fn script_runner() -> &'static dyn StepRunner {
 /// Lists the runner of every kind.
 pub fn runners() -> impl Iterator<Item = &'static dyn StepRunner> {
     registered().iter().map(|registration| registration.runner)
+}
+
+/// Lists the runner of every kind, with the kind's tag.
+pub fn tagged_runners() -> impl Iterator<Item = (&'static str, &'static dyn StepRunner)> {
+    registered().iter().map(|registration| (registration.tag, registration.runner))
 }
 
 pub(super) fn runner_with_tag(tag: &str) -> Option<&'static dyn StepRunner> {

@@ -36,3 +36,9 @@ pub fn find_program(name: impl AsRef<Path>) -> Option<PathBuf> {
 pub fn boot_id() -> Option<String> {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
+
+/// Names this machine, or in Kubernetes this pod.
+pub fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname");
+    name.map_or("an unknown host".to_owned(), |name| name.trim().to_owned())
+}

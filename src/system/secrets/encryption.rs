@@ -39,7 +39,7 @@ pub(super) fn encrypt_for_all(recipients: &[&str], text: &str) -> Result<String,
     Ok(String::from_utf8(ciphertext).map_err(io::Error::other)?)
 }
 
-fn parse_recipient(recipient: &str) -> Result<Box<dyn age::Recipient>, EncryptError> {
+pub(super) fn parse_recipient(recipient: &str) -> Result<Box<dyn age::Recipient>, EncryptError> {
     #[expect(deprecated, reason = "people bring the classic keys that they already have")]
     let classic = recipient.parse::<age::x25519::Recipient>();
     if let Ok(key) = classic {

@@ -4,6 +4,7 @@ mod encryption;
 mod error;
 mod forms;
 mod inherited;
+mod lasting_key;
 mod mask;
 mod sources;
 
@@ -19,6 +20,7 @@ use sha2::Sha256;
 use self::encryption::encrypt_for_all;
 pub use self::encryption::{DecryptError, EncryptError};
 pub use self::error::SecretError;
+pub use self::lasting_key::LastingKey;
 pub use self::mask::{Masker, Unmaskable};
 use self::sources::{Committed, Environment, Folder, SecretSource, VARIABLE_PREFIX};
 use crate::base::expr::{SEALED, SecretUnavailable, Secrets};
