@@ -7,7 +7,7 @@ use crate::engine::ledger::renames;
 use crate::engine::releases::late_health;
 use crate::engine::rollback::manual_rollback;
 use crate::engine::runs::operator_actions::CancelMode;
-use crate::engine::runs::{maintenance, operator_actions, submission};
+use crate::engine::runs::{interrupted, maintenance, operator_actions, submission};
 use crate::engine::scheduler::replacement;
 use crate::engine::steps::step_run::Stop;
 use crate::engine::steps::{interventions, reports, stalls, transitions};
@@ -63,6 +63,7 @@ pub fn apply(context: &mut EventContext, event: Event) {
         Event::Pause(target, pause) => operator_actions::pause(context, &target, pause),
         Event::Resume(target) => operator_actions::resume(context, &target),
         Event::Restored => operator_actions::drop_all_runs(context),
+        Event::Rebuilt => interrupted::take_up_recorded_runs(context),
         Event::Forget(target) => context.state.ledger.forget(&target),
         Event::Rename(succession) => renames::begin(context, *succession),
         Event::Remove(target, by) => maintenance::submit_removal(context, target, by),

@@ -63,6 +63,8 @@ pub enum Event {
     ManualFreezes(Vec<ManualFreeze>),
     /// The state is from a backup, so nobody knows how its unfinished runs went on.
     Restored,
+    /// The state is from the record, which knows that its unfinished jobs had begun, and not how far they got.
+    Rebuilt,
     /// A deadline may have passed, or the rules may have changed.
     Tick,
 }

@@ -7,8 +7,8 @@ use crate::engine::dispatch::EventContext;
 use crate::engine::ledger::renames;
 use crate::engine::scheduler::advance;
 use crate::engine::{
-    Awaits, Changes, Command, Event, Job, JobId, Launch, Ledger, Run, RunId, StageStatus, StepRun, WorkspaceId,
-    dispatch,
+    Awaits, Changes, Command, Event, Job, JobId, Launch, Ledger, LostRuns, Run, RunId, StageStatus, StepRun,
+    WorkspaceId, dispatch,
 };
 
 /// The unfinished runs, and the ledger of what outlives them.
@@ -18,6 +18,7 @@ pub struct State {
     pub runs: BTreeMap<RunId, Run>,
     pub ledger: Ledger,
     pub next_run: RunId,
+    pub lost_runs: LostRuns,
 }
 
 impl State {
@@ -35,7 +36,7 @@ impl State {
                 }
             }
         }
-        Self { runs, ledger, next_run }
+        Self { runs, ledger, next_run, lost_runs: LostRuns::default() }
     }
 
     /// Applies an event, moves everything that can move as a result, and returns the commands to carry out.

@@ -163,7 +163,7 @@ impl<'a> Conditions<'a> {
         let has_run_ended = !self.state.runs.contains_key(&run);
         let is_paused = self.state.ledger.paused(&release.target).is_some();
         let is_renamed = release.deployed_as() != release.target;
-        if has_run_ended && !is_paused && !is_renamed {
+        if has_run_ended && !is_paused && !is_renamed && !self.state.lost_runs.contains(run) {
             format!("; `belay retry {run}` runs it all")
         } else {
             String::new()

@@ -164,6 +164,10 @@ impl DaemonState {
         }
         match self.store.runs().get(id)? {
             Some(run) => Ok(run),
+            None if id > 0 && self.state.lost_runs.contains(id) => Err(RejectionCode::NotFound.because(
+                format!("run {id} had ended before the state was rebuilt, and the record keeps no such run"),
+                "`git log` of the record's branch has what came of it, and `belay run` starts a new one",
+            )),
             None => Err(RejectionCode::NotFound.because(format!("there is no run {id}"), "`belay runs` lists them")),
         }
     }

@@ -10,7 +10,7 @@ use crate::base::snapshot::{Commit, RefName};
 use crate::base::stored::stored_as;
 use crate::base::time::Time;
 use crate::engine::scheduler::tickets::{QueueStep, Ticket};
-use crate::engine::{Approval, Node, NodeKind, Origin, Proof, ReleaseId, RunId, RunProgress, Trigger, Vote};
+use crate::engine::{Approval, LostRuns, Node, NodeKind, Origin, Proof, ReleaseId, RunId, RunProgress, Trigger, Vote};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Approvers;
 use crate::model::plan::{Fingerprint, InputValues, StageConstraints};
@@ -173,3 +173,13 @@ struct TicketFormat {
     at: Time,
 }
 stored_as!(Ticket, TicketFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "LostRuns")]
+struct LostRunsFormat {
+    #[serde(rename = "below")]
+    below: RunId,
+    #[serde(rename = "kept")]
+    kept: BTreeSet<RunId>,
+}
+stored_as!(LostRuns, LostRunsFormat);

@@ -10,7 +10,7 @@ use crate::base::expr::{Datum, Value, text_of};
 use crate::base::time::Time;
 use crate::engine::releases::contents;
 use crate::engine::scheduler::successor::TakenOver;
-use crate::engine::{GateBetween, LateHealth, Origin, Pins, RunId, Verified};
+use crate::engine::{GateBetween, LateHealth, Origin, Pins, RunId, Trigger, Verified};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs, Promoted, Revision};
 
@@ -103,6 +103,22 @@ impl Release {
         self.spec.subject == other.spec.subject
             && self.inputs == other.inputs
             && self.versions_with_pins() == other.versions_with_pins()
+    }
+
+    /// Tells whether a daemon that knew only Git, and the `live` release before it, would deploy the same.
+    pub fn is_explained_by_git(&self, live: Option<&Self>) -> bool {
+        let brings_values =
+            !self.origin.inputs.is_empty() || matches!(self.origin.trigger, Trigger::Webhook | Trigger::Artifact);
+        let keeps_versions = self.pins.iter().all(|(artifact, pin)| {
+            let live_pin = live.and_then(|live| live.pins.get(artifact));
+            pin.inputs.is_empty() || live_pin.is_some_and(|live_pin| live_pin.inputs == pin.inputs)
+        });
+        self.promoted_from.is_empty() && !brings_values && keeps_versions
+    }
+
+    /// Tells whether its version came from an input or a promotion, so that Git does not have it.
+    pub fn has_version_outside_git(&self) -> bool {
+        !self.promoted_from.is_empty() || self.pins.values().any(|pin| !pin.inputs.is_empty())
     }
 
     /// Returns its target's name at the time. [`Self::target`] follows renames.

@@ -35,7 +35,7 @@ pub(super) fn run_to_retry(state: &State, target: &TargetId, mark: Option<&Mark>
     let mark = mark?;
     let run = mark.run?;
     // The target had another name in the run of an inherited mark. Run 0 stands for an adoption.
-    if mark.is_inherited || run == 0 {
+    if mark.is_inherited || run == 0 || state.lost_runs.contains(run) {
         return None;
     }
     let has_later_release = state.ledger.good(target).is_some_and(|live| live.run > run);
