@@ -22,8 +22,8 @@ const KEY: &str = "project";
 const RUNS_SEARCHED: usize = 100;
 
 /// Where a project is kept. Its addresses have no passwords.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Project {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Project {
     location: String,
     /// Where a checkout or a git-sync link was cloned from.
     origin: Option<String>,
@@ -32,7 +32,27 @@ struct Project {
 }
 
 impl Project {
-    fn has_address_of(&self, other: &Self) -> bool {
+    pub fn configured(config: &SourceConfig) -> Self {
+        let origin = if git::is_url(&config.location) { None } else { git::remote_of(&config.location) };
+        Self {
+            location: redact(&config.location),
+            origin: origin.as_deref().map(redact),
+            subfolder: Some(config.subfolder.clone()),
+        }
+    }
+
+    pub fn recorded(daemon: &DaemonState) -> Result<Option<Self>, StoreError> {
+        let watched = daemon.source.as_ref();
+        let older_record =
+            watched.map(|source| Self { location: source.location.clone(), origin: None, subfolder: None });
+        Ok(daemon.store.settings().get(KEY)?.or(older_record))
+    }
+
+    pub fn has_folder_of(&self, other: &Self) -> bool {
+        self.subfolder.is_none() || self.subfolder == other.subfolder
+    }
+
+    pub fn has_address_of(&self, other: &Self) -> bool {
         if let (Some(own), Some(theirs)) = (&self.origin, &other.origin)
             && git::is_same_address(&self.location, &other.location)
         {
@@ -45,7 +65,7 @@ impl Project {
         [&self.location].into_iter().chain(&self.origin)
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let mut text = self.location.clone();
         if let Some(origin) = &self.origin {
             text.push_str(&format!(" (a clone of {origin})"));
@@ -70,8 +90,8 @@ impl<'a> ProjectCheck<'a> {
 
     /// Reads the repository if its address has changed, and returns the refusal if it is another project.
     pub fn before_start(&self, mirrors: &Path) -> Result<Option<SourceError>, StoreError> {
-        let configured = self.configured_project();
-        if self.recorded_project()?.is_none_or(|recorded| recorded == configured) {
+        let configured = Project::configured(self.source);
+        if Project::recorded(self.daemon)?.is_none_or(|recorded| recorded == configured) {
             return Ok(None);
         }
         let mut source = Source::new(self.source.clone(), mirrors);
@@ -86,11 +106,11 @@ impl<'a> ProjectCheck<'a> {
 
     /// Returns the refusal of a listing of another project, and otherwise records where the project is now.
     pub fn admit(&self, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
-        let mut configured = self.configured_project();
+        let mut configured = Project::configured(self.source);
         // git-sync changes its origin before it fetches, so the old commit does not vouch for the new origin.
         if self.has_nothing_new(listing)
             && configured.origin.is_some()
-            && let Some(recorded) = self.recorded_project()?
+            && let Some(recorded) = Project::recorded(self.daemon)?
             && recorded.origin.is_some()
         {
             configured.origin = recorded.origin;
@@ -100,28 +120,11 @@ impl<'a> ProjectCheck<'a> {
         }
         // A source with nothing to read yet has not shown whose it is.
         let is_readable = main_tip(listing).is_some_and(|id| listing.reader.commit(id).is_ok());
-        let project = if is_readable { Some(configured) } else { self.recorded_project()? };
+        let project = if is_readable { Some(configured) } else { Project::recorded(self.daemon)? };
         if project != self.daemon.store.settings().get(KEY)? {
             self.daemon.store.settings().set(KEY, &project)?;
         }
         Ok(None)
-    }
-
-    fn configured_project(&self) -> Project {
-        let config = self.source;
-        let origin = if git::is_url(&config.location) { None } else { git::remote_of(&config.location) };
-        Project {
-            location: redact(&config.location),
-            origin: origin.as_deref().map(redact),
-            subfolder: Some(config.subfolder.clone()),
-        }
-    }
-
-    fn recorded_project(&self) -> Result<Option<Project>, StoreError> {
-        let watched = self.daemon.source.as_ref();
-        let older_record =
-            watched.map(|source| Project { location: source.location.clone(), origin: None, subfolder: None });
-        Ok(self.daemon.store.settings().get(KEY)?.or(older_record))
     }
 
     fn refusal(&self, configured: &Project, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
@@ -129,7 +132,7 @@ impl<'a> ProjectCheck<'a> {
         if state.next_run == 1 && state.ledger.targets.is_empty() {
             return Ok(None);
         }
-        let Some(recorded) = self.recorded_project()? else { return Ok(None) };
+        let Some(recorded) = Project::recorded(self.daemon)? else { return Ok(None) };
         let Some(last) = self.last_tip() else { return Ok(None) };
         let Some(tip) = main_tip(listing) else { return Ok(None) };
         let vouched_for = self.source.continues_from.as_deref();

@@ -67,6 +67,17 @@ impl AuditTable<'_> {
         self.sql.execute("INSERT INTO audit (data) VALUES (?)", [Json(entry)])
     }
 
+    /// Returns the newest entry's id, or 0 if there is no entry.
+    pub fn last_id(&self) -> Result<u64> {
+        Ok(self.sql.number("SELECT coalesce(max(id), 0) FROM audit", [])? as u64)
+    }
+
+    /// Lists the latest of the entries that came after one, oldest first.
+    pub fn latest_after(&self, id: u64, limit: usize) -> Result<Vec<AuditEntry>> {
+        let statement = "SELECT * FROM (SELECT id, data FROM audit WHERE id > ? ORDER BY id DESC LIMIT ?) ORDER BY id";
+        self.sql.rows(statement, (signed(id), signed(limit)), read_entry)
+    }
+
     /// Lists entries, newest first.
     pub fn list(&self, query: &AuditQuery) -> Result<Vec<AuditEntry>> {
         // Entries that were stored without `services` are matched to a service through their runs' jobs.
@@ -88,6 +99,10 @@ impl AuditTable<'_> {
             query.run.map(signed),
             signed(query.limit.unwrap_or(DEFAULT_LIMIT)),
         );
-        self.sql.rows(statement, parameters, |row| Ok(AuditEntry { id: read_id(row)?, ..json_column(row, 1)? }))
+        self.sql.rows(statement, parameters, read_entry)
     }
+}
+
+fn read_entry(row: &rusqlite::Row) -> rusqlite::Result<AuditEntry> {
+    Ok(AuditEntry { id: read_id(row)?, ..json_column(row, 1)? })
 }

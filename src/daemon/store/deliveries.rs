@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
-use super::sql::{Json, Sql, signed};
+use super::sql::{Json, Sql, json_column, signed};
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::engine::RunId;
@@ -83,6 +83,13 @@ impl DeliveryTable<'_> {
     pub fn list(&self, pipeline: Option<&str>, limit: usize) -> Result<Vec<Delivery>> {
         let query = "SELECT data FROM deliveries WHERE ?1 IS NULL OR +pipeline = ?1 ORDER BY id DESC LIMIT ?2";
         self.sql.json_rows(query, (pipeline, signed(limit)))
+    }
+
+    /// Lists the latest calls of webhooks that have used up a key, each with that key, oldest first.
+    pub fn latest_calls(&self, limit: usize) -> Result<Vec<(String, Delivery)>> {
+        let query = "SELECT key, data FROM
+                     (SELECT * FROM deliveries WHERE key GLOB 'webhook*' ORDER BY id DESC LIMIT ?) ORDER BY id";
+        self.sql.rows(query, [signed(limit)], |row| Ok((row.get(0)?, json_column(row, 1)?)))
     }
 
     /// Deletes the records of schedules that fired before a time.

@@ -9,15 +9,18 @@ use super::runs::RunTables;
 use super::settings::SettingTable;
 use super::sql::Sql;
 use super::targets::TargetTables;
-use super::{DoraRecord, Result};
+use super::{DoraRecord, Result, TargetRow};
 use crate::engine::{
-    Changes, Ledger, ManualFreezes, Release, ReleaseId, Run, RunId, State, Successions, TargetState, Targets,
+    Changes, Ledger, LostRuns, ManualFreezes, Mark, MarkKey, Release, ReleaseId, Run, RunId, State, Successions,
+    TargetState, Targets,
 };
+use crate::model::catalog::TargetId;
 use crate::model::plan::DeploymentSpec;
 
 // The keys of the settings that belong to the engine.
 const MANUAL_FREEZES: &str = "freezes";
 const SUCCESSIONS: &str = "renames";
+const LOST_RUNS: &str = "lost-runs";
 const USED_RELEASE_IDS: &str = "used-release-ids";
 
 /// The tables that the engine's state is spread over.
@@ -46,8 +49,9 @@ impl<'a> EngineStateTables<'a> {
     pub fn load(&self, share_spec: impl Fn(Arc<DeploymentSpec>) -> Arc<DeploymentSpec>) -> Result<State> {
         let runs = self.runs.unfinished()?;
         let ledger = self.load_ledger(&share_spec)?;
-        let next_run = self.runs.last_id()? + 1;
-        Ok(State::new(runs, ledger, next_run))
+        let lost_runs: LostRuns = self.settings.get(LOST_RUNS)?.unwrap_or_default();
+        let next_run = lost_runs.below.max(self.runs.last_id()? + 1);
+        Ok(State { lost_runs, ..State::new(runs, ledger, next_run) })
     }
 
     fn load_ledger(&self, share_spec: &impl Fn(Arc<DeploymentSpec>) -> Arc<DeploymentSpec>) -> Result<Ledger> {
@@ -127,8 +131,7 @@ impl<'a> EngineStateTables<'a> {
 
     fn save_releases(&self, changes: &Changes) -> Result<()> {
         for release in changes.releases.values() {
-            self.releases.save(release)?;
-            self.dora_records.save(release.id, &DoraRecord::from(&**release))?;
+            self.put_release(release)?;
         }
         for (old, new) in &changes.renamed {
             // The records are found through their releases, so they move first.
@@ -150,6 +153,41 @@ impl<'a> EngineStateTables<'a> {
         }
         for key in &changes.marks {
             self.targets.save_mark(key, ledger)?;
+        }
+        Ok(())
+    }
+}
+
+/// Rebuilding from the record.
+impl EngineStateTables<'_> {
+    /// Deletes what the record replaces, and keeps the ids that it has used from being given out.
+    pub fn clear_for_rebuild(&self, last_release: ReleaseId, lost_runs: &LostRuns) -> Result<()> {
+        self.targets.clear()?;
+        for id in self.runs.unfinished()?.into_keys() {
+            self.runs.delete(id)?;
+        }
+        self.skip_release_ids(last_release)?;
+        self.settings.set(LOST_RUNS, lost_runs)
+    }
+
+    pub fn put_release(&self, release: &Release) -> Result<()> {
+        self.releases.save(release)?;
+        self.dora_records.save(release.id, &DoraRecord::from(release))
+    }
+
+    pub fn put_target(&self, target: &TargetId, row: &TargetRow) -> Result<()> {
+        self.targets.put_target(target, row)
+    }
+
+    pub fn put_mark(&self, key: &MarkKey, mark: &Mark) -> Result<()> {
+        self.targets.put_mark(key, mark)
+    }
+
+    pub fn put_run(&self, run: &Run) -> Result<()> {
+        self.runs.delete(run.id)?;
+        self.runs.insert(run)?;
+        for (id, job) in run.jobs_with_ids() {
+            self.runs.save_job(id, job)?;
         }
         Ok(())
     }

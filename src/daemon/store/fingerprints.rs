@@ -44,6 +44,11 @@ impl FingerprintTable<'_> {
         self.sql.execute(statement, (key.to_column(), Json(commit)))
     }
 
+    /// Writes a last commit that was recorded elsewhere, with the place that it had there.
+    pub fn put_last_commit(&self, key: FingerprintKey, order: i64, commit: &Commit) -> Result<()> {
+        self.sql.execute("INSERT OR REPLACE INTO fingerprints VALUES (?, ?, ?)", (order, key.to_column(), Json(commit)))
+    }
+
     pub(super) fn delete(&self, key: FingerprintKey) -> Result<()> {
         self.sql.execute("DELETE FROM fingerprints WHERE key = ?", [key.to_column()])
     }

@@ -37,6 +37,7 @@ pub use outbox::{OutboxMessage, OutboxState, OutboxTable};
 pub use refs::{RefRecord, Rewrite};
 pub use releases::ReleaseTable;
 pub use runs::{RunSummary, RunTables};
+pub use targets::TargetRow;
 
 use alerts::AlertTable;
 use audit::AuditTable;

@@ -46,6 +46,10 @@ impl RefTables<'_> {
         self.sql.execute("INSERT OR REPLACE INTO refs VALUES (?, ?)", (Json(name), Json(record)))
     }
 
+    pub fn clear(&self) -> Result<()> {
+        self.sql.execute("DELETE FROM refs", [])
+    }
+
     pub fn add_rewrite(&self, rewrite: &Rewrite) -> Result<()> {
         self.sql.execute("INSERT INTO rewrites (data) VALUES (?)", [Json(rewrite)])
     }

@@ -64,6 +64,15 @@ impl ReleaseTable<'_> {
         self.sql.rows("SELECT id FROM releases", [], read_id)
     }
 
+    /// Lists a target's releases, oldest first.
+    pub fn ids_of(&self, target: &TargetId) -> Result<Vec<ReleaseId>> {
+        self.sql.rows(
+            &format!("SELECT id FROM releases WHERE {OF_TARGET} ORDER BY id"),
+            target_parameters(target),
+            read_id,
+        )
+    }
+
     /// Lists the runs that made the stored releases.
     pub fn run_ids(&self) -> Result<BTreeSet<RunId>> {
         self.sql.rows("SELECT shipments.data ->> 'run' FROM shipments JOIN releases USING (id)", [], read_id)
@@ -125,7 +134,7 @@ impl ReleaseTable<'_> {
     pub(super) fn save(&self, release: &Release) -> Result<()> {
         let target = &release.target;
         self.sql.execute(
-            "INSERT INTO releases VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+            "INSERT OR REPLACE INTO releases VALUES (?, ?, ?, ?, ?)",
             (signed(release.id), &target.service, &target.environment, &target.infrastructure, Json(release)),
         )
     }

@@ -1,10 +1,13 @@
 //! Single values by name, for state that is too small to need a table of its own.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Result;
-use super::sql::{Json, Sql};
+use super::sql::{Json, Sql, json_column};
+use crate::base::expr::Value;
 
 pub struct SettingTable<'a> {
     pub(super) sql: &'a Sql,
@@ -17,5 +20,20 @@ impl SettingTable<'_> {
 
     pub fn set(&self, key: &str, value: &impl Serialize) -> Result<()> {
         self.sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (key, Json(value)))
+    }
+
+    /// Returns the settings whose keys match a `GLOB` pattern.
+    pub fn matching(&self, pattern: &str) -> Result<BTreeMap<String, Value>> {
+        let query = "SELECT key, data FROM settings WHERE key GLOB ?";
+        self.sql.rows(query, [pattern], |row| Ok((row.get(0)?, json_column(row, 1)?)))
+    }
+
+    /// Replaces the settings whose keys match a `GLOB` pattern with those of `settings` that do.
+    pub fn replace_matching(&self, pattern: &str, settings: &BTreeMap<String, Value>) -> Result<()> {
+        self.sql.execute("DELETE FROM settings WHERE key GLOB ?", [pattern])?;
+        for (key, value) in settings {
+            self.sql.execute("INSERT INTO settings SELECT ?1, ?2 WHERE ?1 GLOB ?3", (key, Json(value), pattern))?;
+        }
+        Ok(())
     }
 }

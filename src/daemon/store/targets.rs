@@ -10,7 +10,7 @@ use crate::model::catalog::TargetId;
 
 /// A target's state as it is stored, with its releases by id.
 #[derive(Serialize, Deserialize)]
-pub(super) struct TargetRow {
+pub struct TargetRow {
     pub good: Option<ReleaseId>,
     #[serde(rename = "stray")]
     pub unconfirmed_release: Option<ReleaseId>,
@@ -21,6 +21,22 @@ pub(super) struct TargetRow {
     pub bars: Vec<Bar>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_successor: bool,
+}
+
+impl TargetRow {
+    /// Returns `None` if the ledger does not have the target.
+    pub fn of(target: &TargetId, ledger: &Ledger) -> Option<Self> {
+        let state = ledger.targets.get(target)?;
+        Some(Self {
+            good: state.good.as_ref().map(|release| release.id),
+            unconfirmed_release: state.unconfirmed_release.as_ref().map(|release| release.id),
+            paused: state.paused.clone(),
+            attention: state.attention.clone(),
+            disturbed: state.disturbed,
+            bars: state.bars.clone(),
+            awaits_successor: ledger.targets.awaits_successor(target),
+        })
+    }
 }
 
 pub(super) struct TargetTables<'a> {
@@ -38,18 +54,13 @@ impl TargetTables<'_> {
 
     /// Writes a target's state, or deletes it if the ledger no longer has the target.
     pub fn save_target(&self, target: &TargetId, ledger: &Ledger) -> Result<()> {
-        let Some(state) = ledger.targets.get(target) else {
-            return self.sql.execute("DELETE FROM targets WHERE target = ?", [Json(target)]);
-        };
-        let row = TargetRow {
-            good: state.good.as_ref().map(|release| release.id),
-            unconfirmed_release: state.unconfirmed_release.as_ref().map(|release| release.id),
-            paused: state.paused.clone(),
-            attention: state.attention.clone(),
-            disturbed: state.disturbed,
-            bars: state.bars.clone(),
-            awaits_successor: ledger.targets.awaits_successor(target),
-        };
+        match TargetRow::of(target, ledger) {
+            Some(row) => self.put_target(target, &row),
+            None => self.sql.execute("DELETE FROM targets WHERE target = ?", [Json(target)]),
+        }
+    }
+
+    pub fn put_target(&self, target: &TargetId, row: &TargetRow) -> Result<()> {
         self.sql.execute("INSERT OR REPLACE INTO targets VALUES (?, ?)", (Json(target), Json(row)))
     }
 
@@ -58,6 +69,15 @@ impl TargetTables<'_> {
         let Some(mark) = ledger.marks.get(key) else {
             return self.sql.execute("DELETE FROM marks WHERE key = ?", [Json(key)]);
         };
+        self.put_mark(key, mark)
+    }
+
+    /// Deletes every target and every mark.
+    pub fn clear(&self) -> Result<()> {
+        self.sql.execute_batch("DELETE FROM targets; DELETE FROM marks")
+    }
+
+    pub fn put_mark(&self, key: &MarkKey, mark: &Mark) -> Result<()> {
         let statement = "INSERT INTO marks VALUES (?, ?) ON CONFLICT DO UPDATE SET data = excluded.data";
         self.sql.execute(statement, (Json(key), Json(mark)))
     }
