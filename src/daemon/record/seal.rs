@@ -1,0 +1,77 @@
+//! Tells belay's own commits from any others on the record's branch.
+//!
+//! Each of belay's messages ends with the id of its commit's tree, so an amended commit is noticed. With an age key it
+//! also signs that id. Whoever may push to the branch could otherwise have a rebuilt daemon run their scripts.
+
+use super::branch::{Branch, BranchCommit};
+use super::format::{FORMAT, Header};
+use super::{RecordError, layout};
+use crate::base::snapshot::short;
+use crate::base::text::printable;
+use crate::system::secrets::LastingKey;
+
+const TREE_TRAILER: &str = "Belay-Tree: ";
+const SIGNATURE_TRAILER: &str = "Belay-Signature: ";
+/// How many commits by others are passed over in the search for belay's last one.
+const MOST_EDITS: usize = 40;
+
+/// belay's last commit on the branch.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub(super) header: Header,
+    pub(super) commit: BranchCommit,
+    /// Whether it has the signature of this daemon's key, or neither of them has a key.
+    pub(super) is_verified: bool,
+    /// Describes the newest commit after it, if someone has added any.
+    pub(super) edit: Option<String>,
+}
+
+/// Returns a commit's whole message.
+pub fn sealed_message(text: &str, tree: &str, key: Option<&LastingKey>) -> String {
+    let mut message = format!("{text}\n\n{TREE_TRAILER}{tree}\n");
+    if let Some(key) = key {
+        message.push_str(&format!("{SIGNATURE_TRAILER}{}\n", key.sign(&signed_text(tree))));
+    }
+    message
+}
+
+fn signed_text(tree: &str) -> Vec<u8> {
+    format!("tree {tree}").into_bytes()
+}
+
+/// Looks back from the branch's tip for the last commit that belay has written.
+pub fn find_last(branch: &dyn Branch, tip: &str, key: Option<&LastingKey>) -> Result<Found, RecordError> {
+    let mut commit = branch.commit(tip)?;
+    let mut edit = None;
+    for _ in 0..MOST_EDITS {
+        if trailer(&commit, TREE_TRAILER) == Some(&commit.tree) {
+            let is_verified = match (key, trailer(&commit, SIGNATURE_TRAILER)) {
+                (Some(key), Some(signature)) => key.has_signed(&signed_text(&commit.tree), signature),
+                (None, None) => true,
+                (Some(_), None) | (None, Some(_)) => false,
+            };
+            return Ok(Found { header: read_header(branch, &commit.tree)?, commit, is_verified, edit });
+        }
+        edit.get_or_insert_with(|| format!("commit {} by {}", short(&commit.id), printable(&commit.author)));
+        let Some(parent) = &commit.parent else { break };
+        commit = branch.commit(parent)?;
+    }
+    Err(RecordError::NotARecord)
+}
+
+/// Only the last paragraph counts, as the rest of a message quotes outside text.
+fn trailer<'a>(commit: &'a BranchCommit, name: &str) -> Option<&'a str> {
+    let (_, trailers) = commit.message.trim_end().rsplit_once("\n\n")?;
+    trailers.lines().find_map(|line| line.strip_prefix(name))
+}
+
+fn read_header(branch: &dyn Branch, tree: &str) -> Result<Header, RecordError> {
+    let bytes = branch.read(tree, &[layout::HEADER])?.concat();
+    let damaged = |error| RecordError::damaged(layout::HEADER, error);
+    // Nothing but this key is sure to be in a later format.
+    let fields: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+    match fields["format"].as_u64() {
+        Some(format) if format > FORMAT => Err(RecordError::Newer(format)),
+        _ => serde_json::from_value(fields).map_err(damaged),
+    }
+}
