@@ -13,6 +13,8 @@ use crate::runner::delegate::DelegateTimeouts;
 pub struct Config {
     pub source: SourceConfig,
     pub record: Option<BranchConfig>,
+    /// The commit of the record that a person has said to rebuild from, whatever its signature.
+    pub trusted_record: Option<String>,
     pub state: PathBuf,
     /// The first address that is free is used.
     pub listen: Vec<String>,

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::ops::ControlFlow;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,12 +12,13 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::config::Config;
-use super::git::{self, Source, Waker};
+use super::git::{self, RemoteBranch, Source, Waker};
 use super::keys::Keys;
 use super::project_identity::ProjectCheck;
 use super::queries::DaemonState;
+use super::record::{self, Keeper, Link, Place};
 use super::store::Store;
-use super::writer::{Handle, Message, Writer};
+use super::writer::{Handle, Message, RecordSettings, Recorder, Timing, Writer};
 use super::{drift, registry, retention};
 use crate::base::text::redact;
 use crate::engine::AttemptId;
@@ -24,8 +26,9 @@ use crate::runner::delegate::Hub;
 use crate::runner::{AttemptUpdate, Runner};
 use crate::system::access;
 use crate::system::files::write_durably;
+use crate::system::process::host_name;
 use crate::system::rejection::{Rejection, RejectionCode};
-use crate::system::secrets::SecretStore;
+use crate::system::secrets::{LastingKey, SecretStore};
 use crate::system::state_folder::StateFolder;
 
 /// A daemon that has its state and its addresses, and has not run anything yet.
@@ -82,10 +85,7 @@ impl Daemon {
         handle.set_inspector(runner.inspector());
         write_durably(&folder.url(), &url).map_err(unusable)?;
 
-        config.source.settled = match &daemon.source {
-            Some(last) if last.location == redact(&config.source.location) => last.settled.clone(),
-            _ => Default::default(),
-        };
+        config.source.settled = settled_refs(&daemon, &config);
         let writer = Writer::new(daemon, Box::new(runner.clone()), &config, handle.clone());
         Ok((Self { writer, messages, config, runner, handle, url, _lock: lock }, listener, tls_listener))
     }
@@ -102,24 +102,72 @@ impl Daemon {
     /// Returns false if `once` met a failure.
     pub fn run(mut self) -> Result<bool, Rejection> {
         let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(cannot_start)?;
-        self.writer.recover()?;
-        self.start_threads(signals).map_err(cannot_start)?;
+        let handle = self.handle.clone();
+        thread::Builder::new()
+            .name("signals".into())
+            .spawn(move || handle_signals(signals, &handle))
+            .map_err(cannot_start)?;
+        self.keep_record()?;
 
-        let is_clean = self.writer.run(&self.messages);
+        let is_clean = match self.writer.await_record(&self.messages) {
+            ControlFlow::Break(is_clean) => is_clean,
+            ControlFlow::Continue(()) => {
+                self.config.source.settled = settled_refs(self.writer.daemon_state(), &self.config);
+                let (tokens, logins) = self.writer.daemon_state().store.credentials().tokens_and_logins()?;
+                self.handle.keys.set(tokens, logins);
+                self.writer.recover()?;
+                self.start_threads().map_err(cannot_start)?;
+                self.writer.run(&self.messages)
+            }
+        };
         let _ = fs::remove_file(self.handle.folder.url());
         Ok(is_clean)
     }
 
-    fn start_threads(&mut self, signals: Signals) -> io::Result<()> {
+    /// Starts the record's thread, if the daemon has a record.
+    fn keep_record(&mut self) -> Result<(), Rejection> {
+        let daemon = self.writer.daemon_state();
+        let Some(branch) = &self.config.record else {
+            if Link::find(&daemon.store)?.is_some_and(|link| link.place.is_some()) {
+                Link::update(&daemon.store, |link| link.place = None)?;
+            }
+            return Ok(());
+        };
+        let folder = self.handle.folder.clone();
+        let key = LastingKey::find(self.config.age_key.as_deref(), folder.path()).map_err(|error| {
+            RejectionCode::Unavailable
+                .because(format!("cannot use the age key: {error}"), "give `--age-key` a file from `age-keygen`")
+        })?;
+        let settings = RecordSettings {
+            place: Place { location: redact(&branch.location), branch: branch.branch.clone() },
+            key: key.as_ref().map(LastingKey::name),
+            trusted_commit: self.config.trusted_record.clone(),
+            kept_releases: self.config.retention.releases,
+            host: host_name(),
+            timing: Timing::default(),
+        };
+        let remote = Box::new(RemoteBranch::new(branch.clone(), &folder.mirrors()));
+        let keeper = Keeper::new(remote, folder.clone(), key, self.config.source.clone(), self.config.clock.clone());
+        let handle = self.handle.clone();
+        let deliver = move |report| {
+            handle.send(Message::Record(report));
+        };
+        let store = Store::open_for_reading(&folder.database())?;
+        let orders = record::spawn(keeper, store, self.config.poll, deliver).map_err(cannot_start)?;
+        let recorder = Recorder::new(settings, orders, folder, daemon)?;
+        self.writer.connect_recorder(recorder);
+        Ok(())
+    }
+
+    fn start_threads(&mut self) -> io::Result<()> {
         let waker = self.watch_source()?;
+        self.handle.set_waker(waker);
         if !self.config.once {
             self.watch_registries()?;
             self.watch_drift()?;
             let handle = self.handle.clone();
             thread::Builder::new().name("retention".into()).spawn(move || retention::keep_pruning(&handle))?;
         }
-        let handle = self.handle.clone();
-        thread::Builder::new().name("signals".into()).spawn(move || handle_signals(signals, &waker, &handle))?;
         Ok(())
     }
 
@@ -127,10 +175,7 @@ impl Daemon {
         let handle = self.handle.clone();
         let once = self.config.once;
         let source = Source::new(self.config.source.clone(), &self.handle.folder.mirrors());
-        let waker =
-            git::watch(source, self.config.poll, move |listing| handle.send(Message::Listed(listing)) && !once)?;
-        self.handle.set_waker(waker.clone());
-        Ok(waker)
+        git::watch(source, self.config.poll, move |listing| handle.send(Message::Listed(listing)) && !once)
     }
 
     fn watch_registries(&mut self) -> io::Result<()> {
@@ -152,15 +197,23 @@ impl Daemon {
     }
 }
 
+/// Returns what was decided about the repository's refs when the state first saw them.
+fn settled_refs(daemon: &DaemonState, config: &Config) -> git::PinnedRefs {
+    match &daemon.source {
+        Some(last) if last.location == redact(&config.source.location) => last.settled.clone(),
+        _ => Default::default(),
+    }
+}
+
 fn cannot_start(error: io::Error) -> Rejection {
     RejectionCode::Unavailable.because(format!("cannot start: {error}"), "check the limits on threads and files")
 }
 
 /// SIGHUP has the repository read now. The other signals stop the daemon.
-fn handle_signals(mut signals: Signals, source: &Waker, handle: &Handle) {
+fn handle_signals(mut signals: Signals, handle: &Handle) {
     for signal in signals.forever() {
         if signal == SIGHUP {
-            source.wake();
+            handle.wake_source();
         } else {
             handle.send(Message::Stop);
         }
@@ -196,7 +249,7 @@ fn refuse_lost_database(folder: &StateFolder) -> Result<(), Rejection> {
     }
     let message =
         format!("{} is missing or empty, although the folder has releases or logs", folder.database().display());
-    let hint = "move the folder away, and use `belay restore FILE`, or else `belay serve --repo REPO --adopt`";
+    let hint = "move the folder away, and start belay on its record, use `belay restore FILE`, or else `belay serve --repo REPO --adopt`";
     Err(RejectionCode::Unavailable.because(message, hint))
 }
 

@@ -33,6 +33,8 @@ pub(super) struct Controllers {
     other_repositories: OtherRepositories,
     /// Whether the watched repository has answered since the daemon started, even if only with an error.
     has_source_answered: bool,
+    /// Whether another daemon has taken this one's place, so that no trigger may fire.
+    is_fenced: bool,
     schedules: Schedules,
     promotions: Promotions,
     artifacts: ArtifactTriggers,
@@ -48,6 +50,7 @@ impl Controllers {
             repository: WatchedRepository::new(config, handle.meters.clone()),
             other_repositories: OtherRepositories::new(config, handle.clone()),
             has_source_answered: false,
+            is_fenced: false,
             schedules: Schedules::default(),
             promotions: Promotions::default(),
             artifacts: ArtifactTriggers::default(),
@@ -74,7 +77,7 @@ impl Controllers {
             }
             work(self, &mut transaction)?;
             self.save(&mut transaction)?;
-            if transaction.are_tips_current() {
+            if transaction.are_tips_current() && !self.is_fenced {
                 self.fire_triggers(&mut transaction)?;
             }
             transaction.commit()
@@ -83,6 +86,17 @@ impl Controllers {
             daemon.store.abandon();
         }
         committed
+    }
+
+    /// Stops every trigger for good.
+    pub fn fence(&mut self) {
+        self.is_fenced = true;
+        self.schedules = Schedules::default();
+        self.promotions = Promotions::default();
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.is_fenced
     }
 
     /// Starts the runs that pushes, promotions, waiting webhooks and schedules call for by now.
@@ -163,7 +177,7 @@ impl Controllers {
                 }
             },
             // The writer handles these itself.
-            Message::Finished(..) | Message::Query(..) | Message::Stop => {}
+            Message::Finished(..) | Message::Record(..) | Message::Query(..) | Message::Stop => {}
         }
         Ok(())
     }

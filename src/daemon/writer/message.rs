@@ -9,6 +9,7 @@ use crate::daemon::drift::Finding;
 use crate::daemon::git::{Listing, SourceError};
 use crate::daemon::notifications::channels::SendError;
 use crate::daemon::queries::DaemonState;
+use crate::daemon::record;
 use crate::daemon::registry::{PollError, Watch};
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{OutboxMessage, StoreError};
@@ -29,6 +30,8 @@ pub(crate) enum Message {
     Drift(u64, Finding),
     /// The result of one try at sending a notification.
     Sent(Box<OutboxMessage>, Result<(), SendError>),
+    /// What has come of an order to the keeper of the record.
+    Record(record::Report),
     /// Reads the state after the batch has been committed.
     Query(Box<dyn FnOnce(&DaemonState) + Send>),
     /// Changes the state, and is answered after the batch has been committed.

@@ -13,6 +13,7 @@ mod handle;
 mod masked_outputs;
 mod message;
 mod note;
+mod record;
 mod recovery;
 mod repositories;
 mod requests;
@@ -22,12 +23,14 @@ mod transaction;
 mod triggers;
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 pub use self::handle::Handle;
 pub(super) use self::message::{ChoreContext, Message};
 pub use self::note::{Note, NoteKind};
+pub(super) use self::record::{RecordSettings, Recorder, Timing};
 pub use self::requests::{
     Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
     RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,
@@ -36,7 +39,8 @@ pub use self::requests::{
 use self::controllers::Controllers;
 use self::executor::Executor;
 use self::masked_outputs::reuse_ciphertexts;
-use self::message::Answer;
+use self::message::{Answer, Request};
+use self::record::Standing;
 use self::transaction::Effects;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::time::Time;
@@ -47,8 +51,8 @@ use crate::daemon::notifications::outbox::Outbox;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::Watch;
 use crate::daemon::store::StoreError;
-use crate::engine::{AttemptId, Event, Report};
-use crate::system::rejection::Rejection;
+use crate::engine::{AttemptId, Command, Event, Report};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";
@@ -68,6 +72,8 @@ pub(super) struct Writer {
     daemon: DaemonState,
     outbox: Outbox,
     controllers: Controllers,
+    /// `None` without `--record`.
+    recorder: Option<Recorder>,
     executor: Box<dyn Executor>,
     handle: Handle,
     settings: Settings,
@@ -94,6 +100,7 @@ impl Writer {
             daemon,
             outbox: Outbox::new(handle.secret_store.clone(), config.public_url.clone(), config.source.location.clone()),
             controllers: Controllers::new(config, &handle),
+            recorder: None,
             executor,
             handle,
             settings: Settings {
@@ -121,31 +128,66 @@ impl Writer {
         self.controllers.connect_drift_watcher(watcher, &mut self.daemon);
     }
 
+    pub fn connect_recorder(&mut self, recorder: Recorder) {
+        self.recorder = Some(recorder);
+    }
+
+    /// Answers queries, and nothing else, until the record lets work begin. Call this before [`Self::recover`].
+    ///
+    /// Breaks if the daemon is to exit instead, with false if `--once` met a failure.
+    pub fn await_record(&mut self, messages: &Receiver<Message>) -> ControlFlow<bool> {
+        self.handle_batch(Vec::new());
+        while let Some(recorder) = &self.recorder
+            && !recorder.lets_work_begin()
+        {
+            if self.stop_by.is_some() || self.settings.once && recorder.has_failed() {
+                return ControlFlow::Break(!self.settings.once);
+            }
+            self.handle_batch(next_batch(messages, recorder.next_deadline().map(time_until)));
+        }
+        ControlFlow::Continue(())
+    }
+
     /// Handles messages until the daemon is to exit. Returns false if `--once` met a failure.
     pub fn run(&mut self, messages: &Receiver<Message>) -> bool {
         loop {
-            let first = match self.longest_wait() {
-                Some(timeout) => messages.recv_timeout(timeout).ok(),
-                None => messages.recv().ok(),
-            };
-            let mut batch = Vec::from_iter(first);
-            batch.extend(messages.try_iter().take(LARGEST_BATCH));
-            self.handle_batch(batch);
+            self.handle_batch(next_batch(messages, self.longest_wait()));
 
             let running = self.daemon.state.ledger.running();
             if self.stop_by.is_some_and(|limit| running == 0 || Instant::now() >= limit) {
+                self.finish_record(messages);
                 tracing::info!("stopped, with {running} step(s) still running for the next start to pick up");
                 return !self.settings.once;
             }
             if self.settings.once && self.has_nothing_left_to_do() {
+                self.finish_record(messages);
                 return !self.has_met_failure();
             }
         }
     }
 
+    /// Gives the record a last chance to catch up. A daemon without a volume has nothing else to start from.
+    fn finish_record(&mut self, messages: &Receiver<Message>) {
+        let Some(recorder) = &mut self.recorder else { return };
+        let mut limit = recorder.hurry();
+        // A single pass may be followed by the loss of its machine, as in a job of a CI system.
+        if self.stop_by.is_none() {
+            limit += self.settings.grace;
+        }
+        self.stop_by = Some(limit);
+        self.handle_batch(Vec::new());
+        while let Some(recorder) = &self.recorder
+            && !recorder.is_settled()
+            && Instant::now() < limit
+        {
+            let next = recorder.next_deadline().map_or(limit, |deadline| deadline.min(limit));
+            self.handle_batch(next_batch(messages, Some(time_until(next))));
+        }
+    }
+
     /// With no script running, all that is left waits for a person, or for a freeze or a long outage to end.
     fn has_nothing_left_to_do(&self) -> bool {
-        self.controllers.have_all_repositories_answered()
+        (self.controllers.have_all_repositories_answered() || self.controllers.is_fenced())
             && !self.outbox.is_sending()
             && (!self.daemon.state.is_busy() || self.store_problem.is_some())
     }
@@ -154,7 +196,8 @@ impl Writer {
         let in_files = self.daemon.tips.values().flat_map(|tip| &tip.diagnostics);
         let has_errors = self.daemon.problems.iter().chain(in_files).any(Diagnostic::is_error);
         let is_in_outage = self.daemon.state.jobs().any(|(_, job)| job.outage().is_some());
-        self.has_seen_failed_run || is_in_outage || has_errors
+        let is_record_behind = self.recorder.as_ref().is_some_and(|recorder| !recorder.is_settled());
+        self.has_seen_failed_run || is_in_outage || has_errors || is_record_behind
     }
 
     /// Returns how long to wait for a message, or `None` to wait as long as it takes.
@@ -164,8 +207,9 @@ impl Writer {
         }
         let until_deadline =
             self.next_deadline().map(|deadline| deadline.since(self.settings.clock.now()).min(CLOCK_CHECK));
-        let until_stop = self.stop_by.map(|limit| limit.saturating_duration_since(Instant::now()));
-        until_deadline.into_iter().chain(until_stop).min()
+        let until_stop = self.stop_by.map(time_until);
+        let until_record = self.recorder.as_ref().and_then(Recorder::next_deadline).map(time_until);
+        [until_deadline, until_stop, until_record].into_iter().flatten().min()
     }
 
     /// Returns when something falls due that no message will announce.
@@ -178,32 +222,58 @@ impl Writer {
     fn handle_batch(&mut self, messages: Vec<Message>) {
         let mut queries = Vec::new();
         let mut events = VecDeque::new();
+        let rows_before = self.daemon.store.rows_written();
         for message in messages {
-            match message {
-                Message::Query(query) => queries.push(query),
-                event => events.push_back(event),
+            match (message, &mut self.recorder) {
+                (Message::Query(query), _) => queries.push(query),
+                (Message::Record(report), Some(recorder)) => recorder.take_report(&mut self.daemon, report),
+                (event, _) => events.push_back(event),
             }
         }
-        let rows_before = self.daemon.store.rows_written();
         // Drift findings are shown, but never stored.
         let has_drift_findings = events.iter().any(|event| matches!(event, Message::Drift(..)));
 
-        self.handle_events(events);
+        match self.recorder.as_ref().map(Recorder::standing) {
+            Some(Standing::Starting) => self.refuse_before_start(events),
+            Some(Standing::Fenced) => {
+                self.controllers.fence();
+                self.handle_events(without_new_work(events));
+            }
+            Some(Standing::Working) | None => self.handle_events(events),
+        }
+        if let Some(recorder) = &mut self.recorder {
+            let released = recorder.release();
+            recorder.give_order(&self.daemon);
+            self.execute(released);
+        }
 
         let have_problems_changed = self.update_problems();
         if have_problems_changed || has_drift_findings || rows_before != self.daemon.store.rows_written() {
             self.handle.generation.send_modify(|generation| *generation += 1);
         }
-        let is_ready = self.controllers.has_read_source() && self.store_problem.is_none() && self.stop_by.is_none();
-        self.handle.set_ready(is_ready);
+        let can_work = self.store_problem.is_none() && self.stop_by.is_none() && !self.controllers.is_fenced();
+        self.handle.set_ready(can_work && self.controllers.has_read_source());
         for query in queries {
             query(&self.daemon);
+        }
+    }
+
+    /// Nothing may change a state that the record may be about to replace.
+    fn refuse_before_start(&mut self, events: VecDeque<Message>) {
+        for event in events {
+            self.remember_outside_transaction(&event);
+            if let Message::Request(_, reply) = event {
+                let refusal =
+                    RejectionCode::Unavailable.because("belay has not read its record yet", "`belay status` says why");
+                let _ = reply.send(Err(refusal));
+            }
         }
     }
 
     /// Collects the problems that `belay status` shows. Returns whether they have changed.
     fn update_problems(&mut self) -> bool {
         let problems = self.store_problem.iter().chain(self.controllers.problems()).chain(self.outbox.problems());
+        let problems = problems.chain(self.recorder.iter().flat_map(Recorder::problems));
         let before = std::mem::replace(&mut self.daemon.problems, problems.cloned().collect());
         before != self.daemon.problems
     }
@@ -251,7 +321,7 @@ impl Writer {
                 // This write tells whether the store works again.
                 transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)?;
             }
-            if self.stop_by.is_some() {
+            if self.stop_by.is_some() || controllers.is_fenced() {
                 transaction.decide(Event::Capacity(0));
             } else if has_last_commit_failed {
                 transaction.decide(Event::Capacity(self.settings.max_parallel));
@@ -270,19 +340,18 @@ impl Writer {
     }
 
     /// Acts on what a transaction has decided. That is on disk by now.
-    fn carry_out(&mut self, effects: Effects, answers: Vec<Answer>) {
+    fn carry_out(&mut self, effects: Effects, mut answers: Vec<Answer>) {
         if let Some((tokens, logins)) = effects.new_keys {
             self.handle.keys.set(tokens, logins);
         }
         if effects.has_new_tip {
             self.controllers.update_registry_watches(&self.daemon);
         }
-        for command in effects.commands {
-            // The hub keeps the commands that are for a delegate.
-            if let Some(local) = self.handle.hub.execute(command) {
-                self.executor.execute(local);
-            }
-        }
+        let commands = match &mut self.recorder {
+            Some(recorder) => recorder.sift(effects.record, effects.commands, std::mem::take(&mut answers)),
+            None => effects.commands,
+        };
+        self.execute(commands);
         self.controllers.update_drift_watches(&mut self.daemon, effects.has_new_tip);
         let handle = &self.handle;
         self.outbox.send_due(&self.daemon, || {
@@ -296,6 +365,15 @@ impl Writer {
             let _ = answer.reply.send(answer.result);
         }
         self.has_seen_failed_run |= effects.has_failed_run;
+    }
+
+    fn execute(&self, commands: Vec<Command>) {
+        for command in commands {
+            // The hub keeps the commands that are for a delegate.
+            if let Some(local) = self.handle.hub.execute(command) {
+                self.executor.execute(local);
+            }
+        }
     }
 
     /// Refuses every request of the batch, and forgets what the batch had decided.
@@ -318,4 +396,36 @@ impl Writer {
         let _ = self.daemon.reload();
         self.controllers.forget_uncommitted();
     }
+}
+
+/// Waits for a message, for ever if there is no `timeout`, and takes those that have come meanwhile too.
+fn next_batch(messages: &Receiver<Message>, timeout: Option<Duration>) -> Vec<Message> {
+    let first = match timeout {
+        Some(timeout) => messages.recv_timeout(timeout).ok(),
+        None => messages.recv().ok(),
+    };
+    first.into_iter().chain(messages.try_iter().take(LARGEST_BATCH)).collect()
+}
+
+fn time_until(instant: Instant) -> Duration {
+    instant.saturating_duration_since(Instant::now())
+}
+
+/// Keeps what a daemon that has been fenced still has to hear: how its steps end, and who logs in.
+fn without_new_work(events: VecDeque<Message>) -> VecDeque<Message> {
+    let mut kept = VecDeque::new();
+    for event in events {
+        match event {
+            Message::Request(request, reply) if matches!(*request, Request::Action(..) | Request::Hook(_)) => {
+                let refusal = RejectionCode::Unavailable
+                    .because("this daemon has lost its record, and starts nothing more", "`belay status` says why");
+                let _ = reply.send(Err(refusal));
+            }
+            Message::Request(..) | Message::Finished(..) | Message::Stalled(..) | Message::Sent(..) | Message::Stop => {
+                kept.push_back(event);
+            }
+            _ => {}
+        }
+    }
+    kept
 }

@@ -3,6 +3,7 @@
 use super::executor::Executor;
 use super::transaction::Transaction;
 use super::{RAN_ONCE, RESTORED, Writer};
+use crate::daemon::record::REBUILT;
 use crate::daemon::store::StoreError;
 use crate::engine::{Command, Event, Launch, ManualFreeze};
 use crate::system::process::boot_id;
@@ -13,7 +14,12 @@ const BOOT_ID: &str = "boot-id";
 impl Writer {
     /// Runs the daemon's first transaction.
     pub fn recover(&mut self) -> Result<(), StoreError> {
-        self.executor.sweep(self.daemon.state.workspaces().collect());
+        if let Some(recorder) = &mut self.recorder {
+            recorder.note_state_in_use();
+        }
+        // Whatever this machine has of the recorded runs is from before the record was written.
+        let is_rebuilt = self.daemon.store.settings().get(REBUILT)? == Some(true);
+        self.executor.sweep(if is_rebuilt { Vec::new() } else { self.daemon.state.workspaces().collect() });
         self.outbox.load(&self.daemon.store)?;
         let boot = boot_id();
         let has_rebooted =
@@ -22,6 +28,13 @@ impl Writer {
 
         let now = self.settings.clock.now();
         let effects = self.controllers.transact(&mut self.daemon, &mut self.outbox, now, |_, transaction| {
+            // These events come first, as any other would let the deadlines of the unfinished runs pass.
+            if is_rebuilt {
+                transaction.decide(Event::Rebuilt);
+                transaction.daemon.store.settings().set(REBUILT, &false)?;
+            } else if is_restored {
+                transaction.decide(Event::Restored);
+            }
             if is_restored {
                 freeze_after_restore(transaction)?;
             }
@@ -54,9 +67,6 @@ fn is_lost_in_reboot(executor: &dyn Executor, launch: &Launch) -> bool {
 fn freeze_after_restore(transaction: &mut Transaction) -> Result<(), StoreError> {
     let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
     transaction.audit("belay", "freeze", &*reason);
-    // This event comes first, as any other would let the restored runs' deadlines pass.
-    transaction.decide(Event::Restored);
-
     let mut freezes = transaction.daemon.state.ledger.manual_freezes.as_slice().to_vec();
     freezes.push(ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None });
     transaction.decide(Event::ManualFreezes(freezes));

@@ -67,6 +67,7 @@ impl TestDaemon {
         let config = Config {
             source: SourceConfig { location: "simulated".to_owned(), refs, ..SourceConfig::default() },
             record: None,
+            trusted_record: None,
             state: folder.path().to_owned(),
             listen: Vec::new(),
             has_tls: false,

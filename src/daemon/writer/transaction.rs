@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::record::RecordEffects;
 use crate::base::time::Time;
 use crate::daemon::notifications::activity::ActivityLog;
 use crate::daemon::notifications::content::{self, Notification};
 use crate::daemon::notifications::outbox::Outbox;
 use crate::daemon::queries::DaemonState;
+use crate::daemon::record::{self, Link, Unrecorded};
 use crate::daemon::store::{AuditEntry, StoreError};
 use crate::engine::trigger::{Context, Requested};
 use crate::engine::{Changes, Command, Event, JobEvent, MarkKey, RunId, RunStatus, State};
@@ -41,6 +43,7 @@ pub(super) struct Effects {
     pub activity: ActivityLog,
     pub has_new_tip: bool,
     pub has_failed_run: bool,
+    pub record: RecordEffects,
     /// All tokens and logins, if any of them has changed.
     pub new_keys: Option<(Vec<Token>, Vec<Login>)>,
     /// Freeing a large revision takes a while, so that waits until the steps have started.
@@ -77,6 +80,10 @@ impl<'a> Transaction<'a> {
     pub fn commit(mut self) -> Result<Effects, StoreError> {
         if self.have_keys_changed {
             self.effects.new_keys = Some(self.daemon.store.credentials().tokens_and_logins()?);
+        }
+        if self.effects.record.unrecorded.is_due() {
+            let link = Link::update(&self.daemon.store, |link| link.count_change(self.daemon.now))?;
+            self.effects.record.revision = Some(link.revision);
         }
         self.daemon.store.commit()?;
         Ok(self.effects)
@@ -136,6 +143,9 @@ impl<'a> Transaction<'a> {
 
     /// Adds to the audit trail, and returns the entry for more to be filled in.
     pub fn audit(&mut self, actor: &str, action: &str, detail: impl Into<String>) -> &mut AuditEntry {
+        if record::is_recorded(action) {
+            self.unrecorded().make_due();
+        }
         self.effects.activity.audit(AuditEntry {
             at: self.daemon.now,
             actor: actor.to_owned(),
@@ -158,6 +168,11 @@ impl<'a> Transaction<'a> {
         entry.target = Some(target.clone());
         entry.release = live_release;
         entry
+    }
+
+    /// Takes a change that the record is to hold, and that neither the engine nor the audit trail knows of.
+    pub fn unrecorded(&mut self) -> &mut Unrecorded {
+        &mut self.effects.record.unrecorded
     }
 
     /// Puts a notification in the outbox, for each route that wants it.
@@ -214,6 +229,8 @@ impl<'a> Transaction<'a> {
         self.effects.has_failed_run |=
             changes.ended.values().any(|run| !matches!(run.status(), RunStatus::Succeeded | RunStatus::Superseded));
         self.changed_services.extend(changes.targets.iter().map(|target| target.service.clone()));
+
+        self.effects.record.note(&self.daemon.state, changes);
 
         self.effects.activity.save_audit(&self.daemon.store)?;
         let has_email_step = changes.job_events.iter().any(|(_, event)| matches!(event, JobEvent::Mail(_)));

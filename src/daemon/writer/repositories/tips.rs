@@ -10,6 +10,7 @@ use crate::daemon::notifications::content::{self, Alert, Notification};
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{FingerprintKey, RefRecord, StoreError};
 use crate::daemon::writer::transaction::Transaction;
+use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
 
 const MOST_REMEMBERED_TIPS: usize = 200;
@@ -31,12 +32,14 @@ pub(super) fn replace(
     for notification in content::of_commit(name, &tip.commit, &tip.diagnostics, old_problems, now) {
         transaction.notify(notification)?;
     }
-    let daemon = &mut *transaction.daemon;
     if let Some(old_tip) = &old_tip
-        && daemon.first_tip().is_some_and(|(first, _)| first == name)
+        && transaction.daemon.first_tip().is_some_and(|(first, _)| first == name)
     {
-        record_last_commits(daemon, old_tip, &tip)?;
+        for target in record_last_commits(transaction.daemon, old_tip, &tip)? {
+            transaction.unrecorded().note_target(target);
+        }
     }
+    let daemon = &mut *transaction.daemon;
     let new_problems = tip.diagnostics.iter().filter(|problem| old_problems.binary_search(problem).is_err());
     for problem in new_problems.take(MOST_LOGGED_PROBLEMS) {
         log_problem(problem);
@@ -60,8 +63,13 @@ pub(super) fn replace(
 
 /// Records the old tip as the last commit of each deployed definition that the new tip changes.
 ///
-/// A promotion is rendered from the last commit at which its source's fingerprint held.
-fn record_last_commits(daemon: &DaemonState, old_tip: &Revision, new_tip: &Revision) -> Result<(), StoreError> {
+/// A promotion is rendered from the last commit at which its source's fingerprint held. Returns those targets.
+fn record_last_commits<'a>(
+    daemon: &DaemonState,
+    old_tip: &'a Revision,
+    new_tip: &Revision,
+) -> Result<Vec<&'a TargetId>, StoreError> {
+    let mut targets = Vec::new();
     let under_way: HashSet<_> = daemon.state.jobs().filter_map(|(_, job)| job.work.spec.subject).collect();
     let current: HashSet<_> = new_tip.subjects().collect();
     for key @ (pipeline, target, subject) in old_tip.subjects() {
@@ -72,9 +80,10 @@ fn record_last_commits(daemon: &DaemonState, old_tip: &Revision, new_tip: &Revis
         if is_live || under_way.contains(&subject) {
             let key = FingerprintKey { pipeline, target, fingerprint: subject };
             daemon.store.fingerprints().set_last_commit(key, &old_tip.commit)?;
+            targets.push(target);
         }
     }
-    Ok(())
+    Ok(targets)
 }
 
 /// Keeps what a shallow clone will forget of its tip, so that the authors of a change can still be found.

@@ -95,7 +95,7 @@ impl From<Refusal> for FireAgainError {
 /// Keeps a call for the targets that it could not reach, and says so in its delivery. For the targets that it
 /// gives a version, older calls stop waiting. `rollout` is from before the call was acted on.
 pub(super) fn keep(
-    transaction: &Transaction,
+    transaction: &mut Transaction,
     secret_store: &SecretStore,
     call: Call,
     rule: &Rule,
@@ -154,6 +154,7 @@ pub(super) fn keep(
     }
     if calls != stored {
         daemon.store.settings().set(WAITING_CALLS, &calls)?;
+        transaction.unrecorded().make_due();
     }
     Ok(())
 }

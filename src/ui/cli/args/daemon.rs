@@ -84,6 +84,9 @@ pub struct DaemonArgs {
     /// On the first start, record the tip as live instead of deploying it
     #[arg(long, env = "BELAY_ADOPT", value_parser = FalseyValueParser::new())]
     adopt: bool,
+    /// Rebuild from this commit of the record, although `--age-key` cannot verify it
+    #[arg(long, env = "BELAY_TRUST_RECORD", value_name = "COMMIT")]
+    trust_record: Option<String>,
     /// Deploy what is owed, wait for it, and exit; with 1 if anything failed
     #[arg(long, env = "BELAY_ONCE", value_parser = FalseyValueParser::new())]
     once: bool,
@@ -130,6 +133,7 @@ impl DaemonArgs {
         let config = Config {
             source,
             record: None,
+            trusted_record: self.trust_record,
             state: state_folder::for_daemon(self.state)?,
             listen,
             public_url: self.public_url,

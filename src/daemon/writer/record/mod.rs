@@ -1,0 +1,466 @@
+//! The writer's end of the record: when to write it, what waits for it, and whether this daemon may work at all.
+//!
+//! The recorder has one order out with the keeper at a time. Whenever the branch is not as it was left, the recorder
+//! opens it again and compares it with the state, just as at a start.
+
+mod pacing;
+mod waiting;
+
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+pub use self::pacing::Timing;
+
+use self::pacing::{Load, MANY_JOBS, Pacing};
+use self::waiting::Waiting;
+use super::RESTORED;
+use super::message::Answer;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::text::count;
+use crate::daemon::notifications::activity::{changed_jobs, log_problem};
+use crate::daemon::queries::DaemonState;
+use crate::daemon::record::{self, Claim, Contents, Decision, Found, Link, Order, Place, RecordError, Report};
+use crate::daemon::record::{StateFacts, Unrecorded};
+use crate::daemon::store::StoreError;
+use crate::engine::{Changes, Command, JobId, ReleaseStatus, State};
+use crate::system::state_folder::StateFolder;
+
+const WARNING_LASTS: Duration = Duration::from_secs(3600);
+
+/// What a daemon's flags say of its record.
+pub struct RecordSettings {
+    pub place: Place,
+    /// Names the age key that signs the record.
+    pub key: Option<String>,
+    pub trusted_commit: Option<String>,
+    pub kept_releases: usize,
+    /// Names this machine in a claim.
+    pub host: String,
+    pub timing: Timing,
+}
+
+/// What one committed transaction means for the record.
+#[derive(Default)]
+pub struct RecordEffects {
+    pub unrecorded: Unrecorded,
+    /// The jobs whose releases have begun, with versions that Git does not explain.
+    pub intents: Vec<JobId>,
+    /// The state's new revision, if the record has to be written.
+    pub revision: Option<u64>,
+}
+
+impl RecordEffects {
+    /// Notes what the engine has changed.
+    pub fn note(&mut self, state: &State, changes: &Changes) {
+        self.unrecorded.note(state, changes);
+        for (id, job) in changed_jobs(state, changes) {
+            let Some(release) = &job.release else { continue };
+            let has_just_begun = changes.releases.contains_key(&release.id)
+                && release.status == ReleaseStatus::Deploying
+                && release.stages_run.len() == 1;
+            let live = state.ledger.good(&release.target).map(|live| &**live);
+            if has_just_begun && !release.is_explained_by_git(live) {
+                self.intents.push(id);
+            }
+        }
+    }
+}
+
+/// What the record lets the daemon do.
+pub enum Standing {
+    /// Nothing, as the record may yet replace the state.
+    Starting,
+    Working,
+    /// It may only see its steps end.
+    Fenced,
+}
+
+enum Phase {
+    /// The branch has to be fetched and compared with the state.
+    Unopened,
+    /// The two have been compared. The next write makes this claim, or renews it.
+    Open(Claim),
+    /// Another daemon has the record. Only a restart ends this.
+    Fenced,
+}
+
+/// The order that the keeper is carrying out.
+enum Pending {
+    Open,
+    Rebuild,
+    Write { unrecorded: Unrecorded, revision: u64, last_audit_entry: u64 },
+}
+
+pub struct Recorder {
+    settings: RecordSettings,
+    keeper: Sender<Order>,
+    folder: StateFolder,
+    phase: Phase,
+    pending: Option<Pending>,
+    /// The claim that the record has accepted from this daemon.
+    claim: Option<Claim>,
+    unrecorded: Unrecorded,
+    /// The revision up to which the record has every change.
+    recorded: u64,
+    pacing: Pacing,
+    waiting: Waiting,
+    /// Until when a start waits for the record. `None` if it waits for as long as that takes.
+    start_by: Option<Instant>,
+    is_state_in_use: bool,
+    /// Why the last order has failed.
+    problem: Option<Diagnostic>,
+    /// What was last found wrong with the record and put right, and until when `status` shows that.
+    warning: Option<(Diagnostic, Instant)>,
+}
+
+/// Starting and stopping.
+impl Recorder {
+    pub fn new(
+        settings: RecordSettings,
+        keeper: Sender<Order>,
+        folder: StateFolder,
+        daemon: &DaemonState,
+    ) -> Result<Self, StoreError> {
+        let last_audit_entry = daemon.store.audit().last_id()?;
+        let link = Link::update(&daemon.store, |link| {
+            if link.place.as_ref() != Some(&settings.place) {
+                link.last_audit_entry = last_audit_entry;
+            }
+            link.place = Some(settings.place.clone());
+        })?;
+        // Such a state may know less than the record does, and would then deploy the wrong thing.
+        let needs_record = is_empty(daemon, &link) || is_restored(daemon)? || link.was_fenced;
+        Ok(Self {
+            keeper,
+            folder,
+            phase: Phase::Unopened,
+            pending: None,
+            claim: None,
+            unrecorded: Unrecorded::default(),
+            recorded: link.recorded,
+            pacing: Pacing::new(settings.timing),
+            waiting: Waiting::default(),
+            start_by: (!needs_record).then(|| Instant::now() + settings.timing.patience),
+            is_state_in_use: false,
+            problem: None,
+            warning: None,
+            settings,
+        })
+    }
+
+    /// Tells whether the daemon may begin to work: it has claimed the record, or can do without it for now.
+    pub fn lets_work_begin(&self) -> bool {
+        let has_waited_enough = self.start_by.is_some_and(|limit| self.has_failed() || Instant::now() >= limit);
+        self.claim.is_some() || has_waited_enough
+    }
+
+    /// Notes that the daemon has begun to work, so that the state can no longer be replaced.
+    pub fn note_state_in_use(&mut self) {
+        self.is_state_in_use = true;
+        self.start_by = None;
+    }
+
+    pub fn standing(&self) -> Standing {
+        match (self.is_state_in_use, self.is_fenced()) {
+            (false, _) => Standing::Starting,
+            (true, false) => Standing::Working,
+            (true, true) => Standing::Fenced,
+        }
+    }
+
+    fn is_fenced(&self) -> bool {
+        matches!(self.phase, Phase::Fenced)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.problem.is_some()
+    }
+
+    /// Tells whether the record has everything, or cannot be written now.
+    pub fn is_settled(&self) -> bool {
+        self.is_fenced() || self.pending.is_none() && (self.has_failed() || !self.has_order_to_give())
+    }
+
+    /// Has whatever is left written without delay, as the daemon is about to exit. Returns how long to wait for that.
+    pub fn hurry(&mut self) -> Instant {
+        self.pacing = Pacing::new(self.settings.timing);
+        Instant::now() + self.settings.timing.patience
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = &Diagnostic> {
+        let warning = self.warning.iter().filter(|(_, until)| Instant::now() < *until);
+        self.problem.iter().chain(warning.map(|(warning, _)| warning))
+    }
+
+    /// Returns when something falls due that no report will announce.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let can_order = self.pending.is_none() && self.has_order_to_give();
+        let next_order = can_order.then(|| self.earliest_order().unwrap_or_else(Instant::now));
+        let start_by = self.start_by.filter(|_| !self.lets_work_begin());
+        [next_order, self.waiting.next_deadline(), start_by].into_iter().flatten().min()
+    }
+}
+
+/// After each transaction.
+impl Recorder {
+    /// Takes in what a transaction has decided. Returns the commands that need not wait, and sends such answers.
+    pub(super) fn sift(
+        &mut self,
+        effects: RecordEffects,
+        commands: Vec<Command>,
+        answers: Vec<Answer>,
+    ) -> Vec<Command> {
+        let now = Instant::now();
+        let timing = self.settings.timing;
+        self.unrecorded.merge(effects.unrecorded);
+        let revision = effects.revision.unwrap_or(0);
+        if effects.revision.is_some() {
+            self.pacing.note_change(now);
+        }
+        for job in effects.intents {
+            self.waiting.add_intent(job, revision, now + timing.patience);
+        }
+        for answer in answers {
+            // A refusal has changed nothing that its caller would count on.
+            let awaited = if answer.result.is_ok() { revision } else { 0 };
+            let until = if self.has_failed() { now } else { now + timing.patience_of_answers };
+            self.waiting.add_answer(answer, awaited, until);
+        }
+        self.waiting.sift(commands)
+    }
+
+    /// Returns the commands that need wait no longer.
+    pub fn release(&mut self) -> Vec<Command> {
+        if self.is_fenced() {
+            self.waiting.give_up_answers(self.recorded);
+            return self.waiting.call_off_intents();
+        }
+        self.waiting.release(self.recorded, Instant::now())
+    }
+
+    /// Gives the keeper its next order, if one is due.
+    pub fn give_order(&mut self, daemon: &DaemonState) {
+        self.pacing.note_load(load(&daemon.state));
+        let is_early = self.earliest_order().is_some_and(|earliest| Instant::now() < earliest);
+        if self.pending.is_some() || !self.has_order_to_give() || is_early {
+            return;
+        }
+        if let Err(error) = self.try_to_give_order(daemon) {
+            self.fail(daemon, error.into());
+        }
+    }
+
+    fn has_order_to_give(&self) -> bool {
+        match self.phase {
+            Phase::Unopened => true,
+            Phase::Open(_) => self.unrecorded.is_due(),
+            Phase::Fenced => false,
+        }
+    }
+
+    fn earliest_order(&self) -> Option<Instant> {
+        let is_unsure_of_claim = !self.has_failed() && (self.claim.is_none() || matches!(self.phase, Phase::Unopened));
+        if is_unsure_of_claim || self.waiting.needs_more_than(self.recorded) {
+            return self.pacing.earliest_if_urgent();
+        }
+        self.pacing.earliest()
+    }
+
+    fn try_to_give_order(&mut self, daemon: &DaemonState) -> Result<(), StoreError> {
+        let link = Link::load(&daemon.store)?;
+        let Phase::Open(claim) = &self.phase else {
+            self.order(Order::Open { state: link.state }, Pending::Open);
+            return Ok(());
+        };
+        let update = record::export(daemon, &self.unrecorded, &link, claim, self.settings.kept_releases)?;
+        let unrecorded = std::mem::take(&mut self.unrecorded);
+        let pending = Pending::Write { unrecorded, revision: link.revision, last_audit_entry: update.last_audit_entry };
+        self.pacing.note_order();
+        self.order(Order::Write(update.into()), pending);
+        Ok(())
+    }
+
+    fn order(&mut self, order: Order, pending: Pending) {
+        // The keeper's thread ends only when this sender is dropped.
+        let _ = self.keeper.send(order);
+        self.pending = Some(pending);
+    }
+}
+
+/// The keeper's reports.
+impl Recorder {
+    /// Takes in a report. It may replace the state, if the daemon has yet to use that.
+    pub fn take_report(&mut self, daemon: &mut DaemonState, report: Report) {
+        if let Report::SeenToMove = report {
+            // An order that is under way finds that out by itself.
+            if self.pending.is_none() && !self.is_fenced() {
+                self.phase = Phase::Unopened;
+            }
+            return;
+        }
+        let result = match (self.pending.take(), report) {
+            (_, Report::Opened(found)) => self.compare(daemon, found.as_deref()),
+            (_, Report::Read(contents)) => self.rebuild(daemon, *contents),
+            (Some(Pending::Write { revision, last_audit_entry, .. }), Report::Written { revision: written }) => {
+                self.note_written(daemon, revision, written, last_audit_entry)
+            }
+            (pending, report) => {
+                match pending {
+                    Some(Pending::Write { unrecorded, .. }) => self.unrecorded.merge(unrecorded),
+                    _ => self.phase = Phase::Unopened,
+                }
+                if let Report::Failed(error) = report {
+                    Err(error)
+                } else {
+                    self.phase = Phase::Unopened;
+                    Ok(())
+                }
+            }
+        };
+        if let Err(error) = result {
+            self.fail(daemon, error);
+        }
+    }
+
+    fn compare(&mut self, daemon: &DaemonState, found: Option<&Found>) -> Result<(), RecordError> {
+        let link = Link::load(&daemon.store)?;
+        let facts = StateFacts {
+            link: &link,
+            is_empty: is_empty(daemon, &link),
+            is_restored: is_restored(daemon)?,
+            is_in_use: self.is_state_in_use,
+            claim: self.claim.as_ref(),
+            key: self.settings.key.as_deref(),
+            trusted_commit: self.settings.trusted_commit.as_deref(),
+        };
+        let decision = record::decide(&facts, found);
+        let claim = self.claim.clone().unwrap_or_else(|| Claim {
+            number: found.map_or(1, Found::next_claim).max(link.claim + 1),
+            holder: link.holder.clone(),
+            host: self.settings.host.clone(),
+            at: daemon.now,
+        });
+        match decision {
+            Decision::Refuse(error) => return Err(error),
+            Decision::InStep => self.unrecorded.make_due(),
+            Decision::Overwrite { warning } => {
+                self.warn(warning);
+                self.unrecorded.merge(Unrecorded::everything());
+            }
+            Decision::Rebuild { warning } => {
+                self.warn(warning);
+                self.start_by = None;
+                self.order(Order::Rebuild(claim.clone()), Pending::Rebuild);
+            }
+        }
+        self.phase = Phase::Open(claim);
+        Ok(())
+    }
+
+    fn rebuild(&mut self, daemon: &mut DaemonState, contents: Contents) -> Result<(), RecordError> {
+        let phase = std::mem::replace(&mut self.phase, Phase::Unopened);
+        let Phase::Open(claim) = phase else { return Ok(()) };
+        let unreadable_files = contents.unreadable_files;
+        record::import(&daemon.store, &self.folder, contents)?;
+        daemon.reload()?;
+        self.recorded = Link::load(&daemon.store)?.recorded;
+        tracing::info!(
+            "rebuilt the state of {} from the record",
+            count(daemon.state.ledger.targets.keys().len(), "target")
+        );
+        if unreadable_files > 0 {
+            let files = count(unreadable_files, "encrypted file");
+            self.warn(Some(format!(
+                "{files} of the record could not be read, so API tokens and releases' folders are lost"
+            )));
+        }
+        self.phase = Phase::Open(claim.clone());
+        self.claim = Some(claim);
+        self.problem = None;
+        Ok(())
+    }
+
+    fn note_written(
+        &mut self,
+        daemon: &DaemonState,
+        revision: u64,
+        written: u64,
+        last_audit_entry: u64,
+    ) -> Result<(), RecordError> {
+        if let Phase::Open(claim) = &self.phase {
+            self.claim = Some(claim.clone());
+        }
+        self.recorded = revision;
+        self.pacing.note_success(Instant::now());
+        if self.problem.take().is_some() {
+            tracing::info!("the record can be written again");
+        }
+        let claim = self.claim.as_ref().map_or(0, |claim| claim.number);
+        Link::update(&daemon.store, |link| {
+            link.acknowledge(revision);
+            link.written = written;
+            link.claim = claim;
+            link.last_audit_entry = last_audit_entry;
+            link.was_fenced = false;
+        })?;
+        Ok(())
+    }
+
+    fn fail(&mut self, daemon: &DaemonState, error: RecordError) {
+        if error.stops_work() {
+            if self.is_state_in_use {
+                self.phase = Phase::Fenced;
+            }
+            self.start_by = None;
+            // If this cannot be stored, the next start finds the same in the record, unless that is out of reach.
+            let _ = Link::update(&daemon.store, |link| link.was_fenced = true);
+        }
+        let consequence = if self.is_fenced() {
+            "this daemon starts nothing more"
+        } else if self.is_state_in_use || self.start_by.is_some() {
+            "deployments go on, and the record is behind"
+        } else {
+            "belay deploys nothing, and keeps trying"
+        };
+        let problem =
+            Diagnostic::error(Code::Source, &self.location(), format!("{error}; {consequence}")).hint(error.hint());
+        if self.problem.as_ref() != Some(&problem) {
+            log_problem(&problem);
+        }
+        self.problem = Some(problem);
+        self.pacing.note_failure(Instant::now());
+        self.waiting.give_up_answers(self.recorded);
+    }
+
+    fn warn(&mut self, message: Option<String>) {
+        let Some(message) = message else { return };
+        let warning = Diagnostic::warning(Code::Source, &self.location(), message).hint(
+            "let only belay push to the record's branch; `belay pause`, `rollback` and `adopt` change what it says",
+        );
+        if !self.problems().any(|shown| *shown == warning) {
+            log_problem(&warning);
+        }
+        self.warning = Some((warning, Instant::now() + WARNING_LASTS));
+    }
+
+    fn location(&self) -> Location {
+        let Place { location, branch } = &self.settings.place;
+        Location::start_of(&format!("{location}#{branch}"))
+    }
+}
+
+fn load(state: &State) -> Load {
+    if !state.is_busy() {
+        return Load::Idle;
+    }
+    let unfinished = state.jobs().filter(|(_, job)| job.outcome().is_none()).take(MANY_JOBS).count();
+    if unfinished == MANY_JOBS { Load::ManyJobs } else { Load::FewJobs }
+}
+
+fn is_empty(daemon: &DaemonState, link: &Link) -> bool {
+    link.revision == 0 && daemon.state.next_run == 1 && daemon.state.ledger.targets.is_empty()
+}
+
+fn is_restored(daemon: &DaemonState) -> Result<bool, StoreError> {
+    Ok(daemon.store.settings().get(RESTORED)? == Some(true))
+}
