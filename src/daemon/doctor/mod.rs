@@ -3,6 +3,7 @@
 //! Each area that is checked has a file of its own. What steps reach, such as clusters, is checked by their kinds.
 
 mod delegates;
+mod record;
 mod repository;
 mod secrets;
 mod state;
@@ -36,6 +37,7 @@ pub fn examine(config: &Config) -> io::Result<Vec<Check>> {
         }
     };
     checks.push(branch.check(location));
+    checks.extend(record::check(config, &folder, mirrors.path()));
 
     let age_key = config.age_key.clone().unwrap_or_else(|| folder.age_key());
     let secret_store = SecretStore::new(config.secrets_dir.clone(), age_key);

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::broken_rules::{BrokenRule, broken_rules};
 use super::freezes::freezes;
+use super::record::{RecordStatus, record_status, versions_outside_git};
 use super::revisions::Revisions;
 use super::{DaemonState, FreezeView, ScheduleView, TargetCondition, TargetView, schedules};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::short;
 use crate::daemon::store::Rewrite;
 use crate::engine::RunId;
+use crate::model::catalog::TargetId;
 use crate::system::rejection::Rejection;
 
 const REWRITES_SHOWN: u32 = 5;
@@ -34,6 +36,11 @@ pub struct Status {
     /// The latest force-pushes and moved tags.
     pub rewrites: Vec<Rewrite>,
     pub diagnostics: Vec<Diagnostic>,
+    #[serde(default)]
+    pub record: Option<RecordStatus>,
+    /// Without a record, the targets whose versions are not in Git, because they came from an input or a promotion.
+    #[serde(default)]
+    pub versions_only_in_state: Vec<TargetId>,
 }
 
 /// An environment whose infrastructures run different versions of a service.
@@ -51,7 +58,10 @@ pub fn status(daemon: &DaemonState) -> Result<Status, Rejection> {
     let first_tip = daemon.revisions().first_tip();
     let mut diagnostics = daemon.problems.clone();
     diagnostics.extend(diagnostics_of_tips(daemon.revisions()));
+    let record = record_status(daemon)?;
     Ok(Status {
+        versions_only_in_state: if record.is_some() { Vec::new() } else { versions_outside_git(daemon) },
+        record,
         repository: daemon.source.as_ref().map(|source| source.location.clone()),
         branch: daemon.source.as_ref().map(|source| source.first_branch.clone()),
         commit: first_tip.map(|tip| tip.commit.id.clone()),

@@ -14,6 +14,7 @@ use prometheus_client::registry::Registry;
 
 use super::auth::identify;
 use crate::base::text::word;
+use crate::base::time::Time;
 use crate::daemon::queries::{self, Agreement, DaemonState, Health, Status, TargetCondition, TargetView};
 use crate::daemon::writer::Handle;
 use crate::engine::RunStatus;
@@ -28,6 +29,7 @@ pub type Cache = Arc<tokio::sync::Mutex<Option<Snapshot>>>;
 /// What the gauges need of the daemon's state.
 pub struct Snapshot {
     taken_at: Instant,
+    now: Time,
     status: Status,
     active_runs: Vec<RunStatus>,
     running_steps: usize,
@@ -42,6 +44,7 @@ impl Snapshot {
             status: queries::status(daemon)?,
             unsent_notifications: daemon.store.outbox().count_waiting()?,
             taken_at: Instant::now(),
+            now: daemon.now,
         })
     }
 }
@@ -65,6 +68,7 @@ pub async fn scrape(
     register_daemon(&mut registry, &handle);
     register_target_totals(&mut registry, &snapshot.status.targets);
     register_workload(&mut registry, snapshot);
+    register_record(&mut registry, snapshot);
     if let Some(who) = &who {
         register_each_target(&mut registry, &snapshot.status.targets, who);
     }
@@ -93,6 +97,22 @@ fn register_target_totals(registry: &mut Registry, targets: &[TargetView]) {
 
     let frozen = targets.iter().filter(|view| view.frozen.is_some()).count();
     registry.register("targets_frozen", "Targets that a freeze covers", unlabelled(frozen as i64));
+}
+
+fn register_record(registry: &mut Registry, snapshot: &Snapshot) {
+    let Some(record) = &snapshot.status.record else { return };
+    registry.register(
+        "record_behind",
+        "Whether the record lacks a change",
+        unlabelled(record.behind_since.is_some().into()),
+    );
+    let behind_for = record.behind_since.map_or(0, |since| snapshot.now.since(since).as_secs());
+    registry.register(
+        "record_behind_seconds",
+        "The age of the oldest change that it lacks",
+        unlabelled(behind_for as i64),
+    );
+    registry.register("record_fenced", "Whether another daemon has the record", unlabelled(record.fenced.into()));
 }
 
 fn register_workload(registry: &mut Registry, snapshot: &Snapshot) {

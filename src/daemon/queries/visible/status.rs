@@ -28,6 +28,7 @@ impl StatusFilter<'_> {
         for view in &mut status.targets {
             redact_target(view, &self.redactor);
         }
+        status.versions_only_in_state.retain(|target| reach.sees(target));
         status.mixed_versions.retain(|mixed| reach.includes(&mixed.environment));
         let runs = &self.work.state.runs;
         status.active_runs.retain(|id| runs.get(id).is_some_and(|run| reach.jobs_seen(run).contains(&true)));
