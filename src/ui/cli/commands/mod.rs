@@ -30,6 +30,7 @@ mod plan;
 mod promote;
 mod prune;
 mod receive_pack;
+mod recorded_status;
 mod reject;
 mod remove;
 mod render;

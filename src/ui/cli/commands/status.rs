@@ -2,12 +2,13 @@
 
 use std::io;
 
+use super::recorded_status;
 use crate::base::calendar::Zone;
 use crate::base::snapshot::short;
-use crate::base::text::printable;
+use crate::base::text::{count, printable};
 use crate::daemon::queries::{self, Agreement, FreezeView, Health, Query, TargetView};
 use crate::model::catalog::DEFAULT;
-use crate::ui::cli::args::RequestArgs;
+use crate::ui::cli::args::{RecordArgs, RequestArgs};
 use crate::ui::cli::error::CommandResult;
 use crate::ui::cli::output::{self, WARNING, cell, optional_cell, paint, prefixed, say};
 
@@ -15,14 +16,25 @@ const HEADINGS: [&str; 9] =
     ["SERVICE", "ENVIRONMENT", "INFRASTRUCTURE", "STATE", "SYNC", "VERSION", "COMMIT", "DEPLOYED", "DETAIL"];
 const MAX_DRIFTED_FIELDS: usize = 10;
 
+// In a daemon's own container, BELAY_RECORD is set and `belay status` should still ask the daemon.
 #[derive(clap::Args)]
+#[command(mut_args(without_record_variable))]
 pub struct Status {
+    #[command(flatten)]
+    record: RecordArgs,
     #[command(flatten)]
     request: RequestArgs,
 }
 
+fn without_record_variable(argument: clap::Arg) -> clap::Arg {
+    if argument.get_id().as_str().starts_with("record") { argument.env(None) } else { argument }
+}
+
 impl Status {
     pub fn run(self) -> CommandResult {
+        if let Some(record) = self.record.config() {
+            return recorded_status::show(record, &self.request.format);
+        }
         let client = self.request.connection.open()?;
         self.request.query_with(&client, &Query::Status, print_status)?;
         client.expect_daemon()
@@ -114,6 +126,18 @@ fn print_notes(status: &queries::Status) -> io::Result<()> {
     for mixed in &status.mixed_versions {
         let versions = mixed.versions.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
         output::note(&format!("{} runs different versions in {}: {versions}", mixed.service, mixed.environment))?;
+    }
+    if let Some(since) = status.record.as_ref().and_then(|record| record.behind_since) {
+        output::note(&format!(
+            "the record is behind: it lacks what has changed since {}",
+            Zone::default().show(since)
+        ))?;
+    }
+    if !status.versions_only_in_state.is_empty() {
+        let targets = count(status.versions_only_in_state.len(), "target");
+        output::note(&format!(
+            "the versions of {targets} are in the state folder and not in Git; `belay serve --record` keeps them there"
+        ))?;
     }
     for rewrite in &status.rewrites {
         // A rewrite is only mentioned until the next commit.
