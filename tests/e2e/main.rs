@@ -43,6 +43,7 @@ mod promotion;
 mod proof;
 mod readme;
 mod receiver;
+mod record;
 mod refs;
 mod released;
 mod remotes;

@@ -1,0 +1,65 @@
+//! Two daemons on one record: only the newer starts work.
+
+use std::fs;
+
+use super::*;
+use crate::http::readyz;
+
+/// Starts a second daemon, with the state folder `second`. It looks for commits only when it is told to.
+fn start_second(sandbox: &Sandbox) -> Daemon {
+    let arguments = ["serve", "--repo", &sandbox.text("repo"), "--record", &sandbox.text("record.git")];
+    let daemon = sandbox.spawn(sandbox.command(BELAY).env("BELAY_STATE", sandbox.path("second")).args(arguments));
+    wait_until("the second daemon", || second_targets(sandbox).is_some_and(|targets| !targets.is_empty()));
+    daemon
+}
+
+fn second_targets(sandbox: &Sandbox) -> Option<Vec<String>> {
+    let output = sandbox.belay(&["status", "--json", "--state", &sandbox.text("second")]);
+    (output.code == Some(0)).then(|| targets(&output.stdout.parse().unwrap()))
+}
+
+#[test]
+fn the_older_daemon_starts_nothing_more_and_takes_over_again_when_it_is_restarted() {
+    let sandbox = with_record(&app("1"));
+    let older = serve(&sandbox, &[]);
+    let newer = start_second(&sandbox);
+    assert_has(&sandbox.wait_for_problem("a newer daemon").to_string(), "this daemon starts nothing more");
+    assert_eq!(readyz(&sandbox), 503);
+    assert_has(&sandbox.belay(&["run", "ship"]).failed(), "starts nothing more");
+
+    sandbox.commit(&app("2"));
+    wait_until("the newer daemon to deploy", || second_targets(&sandbox).unwrap() == ["api default live 2"]);
+    assert_eq!(sandbox.statuses(), ["succeeded"]);
+    newer.stop();
+    older.stop();
+
+    let _older = serve(&sandbox, &[]);
+    assert_eq!(targets(&sandbox.settle()), ["api default live 2"]);
+    assert_eq!(sandbox.journal(), ["1", "2"]);
+}
+
+#[test]
+fn a_daemon_that_has_yet_to_hear_of_a_newer_one_deploys_no_version_from_an_input() {
+    let sandbox = with_record(SHOP);
+    let older = sandbox.serve(&["--record", &sandbox.text("record.git"), "--fresh"]);
+    recorded(&sandbox);
+    let newer = start_second(&sandbox);
+
+    release(&sandbox, "7.4").failed();
+    sandbox.wait_for_problem("a newer daemon");
+    assert_eq!(sandbox.journal(), ["staging 1.0 1"]);
+
+    // Now each has changes that the other lacks, so neither may silently replace the other.
+    drop((older, newer));
+    let tip = record_tip(&sandbox);
+    let older = start(&sandbox, &[]);
+    assert_has(&sandbox.wait_for_problem("changes that the other lacks").to_string(), "deploys nothing");
+    assert_eq!(record_tip(&sandbox), tip);
+
+    // It remembers that, even if the record cannot be reached.
+    drop(older);
+    fs::rename(sandbox.path("record.git"), sandbox.path("away.git")).unwrap();
+    let _older = start(&sandbox, &[]);
+    sandbox.wait_for_problem("belay deploys nothing, and keeps trying");
+    assert_eq!(sandbox.journal(), ["staging 1.0 1"]);
+}

@@ -1,0 +1,175 @@
+//! A daemon with an empty state, or an old one, goes on from the record.
+
+use super::*;
+use crate::http::hook;
+
+#[test]
+fn versions_from_inputs_and_promotions_outlive_the_state() {
+    let sandbox = with_record(SHOP);
+    let daemon = serve(&sandbox, &["--fresh"]);
+    release(&sandbox, "7.3").ok();
+    sandbox.belay(&["promote", "api", "--to", "production", "--wait"]).ok();
+    release(&sandbox, "7.4").ok();
+    recorded(&sandbox);
+    sandbox.take_journal();
+    lose_state(&sandbox, daemon);
+
+    // A flag that was left in the unit file must not undo what the record says.
+    let _daemon = serve(&sandbox, &["--fresh", "--adopt"]);
+    assert_eq!(targets(&sandbox.settle()), ["api production live 7.3", "api staging live 7.4"]);
+    assert_eq!(sandbox.journal(), [""; 0]);
+
+    set_workers(&sandbox, 2);
+    sandbox.settle();
+    assert_eq!(sandbox.json(&["runs"])[0]["id"], 5);
+    release(&sandbox, "bad").failed();
+    sandbox.belay(&["promote", "api", "--to", "production", "--wait"]).ok();
+    assert_eq!(sandbox.journal(), ["staging 7.4 2", "staging bad 2", "staging 7.4 2", "production 7.4 2"]);
+}
+
+#[test]
+fn pauses_holds_bars_and_emergency_stops_outlive_the_state() {
+    let web = app("1").replace("api", "web").replace("ship.yaml", "ship-web.yaml");
+    let sandbox = with_record(&format!("{}\n{web}", app("1")));
+    let daemon = serve(&sandbox, &[]);
+    sandbox.deploy(&format!("{}\n{}", app("2"), web.replace("tag: 1", "tag: bad")));
+    sandbox.belay(&["rollback", "api", "default", "--wait"]).ok();
+    sandbox.belay(&["freeze", "--service", "web", "--reason", "the sale"]).ok();
+    sandbox.take_journal();
+    lose_state(&sandbox, daemon);
+
+    let _daemon = serve(&sandbox, &[]);
+    let status = sandbox.settle();
+    assert_eq!(targets(&status), ["api default paused 1", "web default held 1"]);
+    assert_eq!(status["freezes"][0]["reason"], "the sale");
+    sandbox.belay(&["resume", "api", "default"]).ok();
+    sandbox.belay(&["unfreeze", "--service", "web"]).ok();
+    assert_eq!(targets(&sandbox.settle()), ["api default held 1", "web default held 1"]);
+    assert_eq!(sandbox.journal(), [""; 0]);
+
+    // The run that failed is gone, so the hint must name another way.
+    assert_has(&sandbox.belay(&["why", "web", "default"]).ok(), "`belay run ship-web --service web --env default`");
+    assert_has(&sandbox.belay(&["show", "2"]).failed(), "before the state was rebuilt");
+}
+
+#[test]
+fn a_rollback_has_its_files_although_the_source_was_force_pushed() {
+    let script = |text: &str| {
+        format!("{}\n#- deploy.sh\n#!/bin/sh\nnote {text}", app(text).replace("note \"$tag\"", "./deploy.sh"))
+    };
+    let sandbox = with_record(&script("old"));
+    let daemon = serve(&sandbox, &[]);
+    sandbox.commit(&script("new"));
+    recorded(&sandbox);
+    lose_state(&sandbox, daemon);
+    sandbox.shell(
+        "git checkout -q --orphan squashed && git commit -qm squashed && git branch -M main
+         git reflog expire --expire=now --all && git gc -q --prune=now",
+    );
+
+    let _daemon = serve(&sandbox, &[]);
+    sandbox.belay(&["rollback", "api", "default", "--wait"]).ok();
+    assert_eq!(sandbox.journal(), ["old", "new", "old"]);
+}
+
+#[test]
+fn a_script_that_was_cut_off_is_neither_repeated_nor_undone() {
+    let sandbox = with_record(SHOP);
+    let daemon = serve(&sandbox, &["--fresh"]);
+    sandbox.belay(&["run", "release", "--input", "version=slow"]).ok();
+    sandbox.wait_for_notes(2);
+    lose_state(&sandbox, daemon);
+
+    let _daemon = serve(&sandbox, &[]);
+    let status = sandbox.settle();
+    assert_eq!(targets(&status)[1], "api staging needs-attention slow");
+    assert_has(&status["targets"][1]["detail"].to_string(), "cannot tell how far release 2 (slow) got");
+    assert_eq!(sandbox.take_journal(), ["staging 1.0 1", "staging slow 1"]);
+    sandbox.belay(&["rollback", "api", "staging", "--wait"]).ok();
+    assert_eq!(sandbox.journal(), ["staging 1.0 1"]);
+}
+
+#[test]
+fn a_call_that_waits_for_approval_carries_on_and_is_not_taken_twice() {
+    let sandbox = with_record(&SHOP.replace("{name: staging}", "{name: staging, approvals: {minimum: 1}}"));
+    let key = sandbox.text("age.key");
+    let daemon = serve(&sandbox, &["--age-key", &key]);
+    let bearer = format!("Bearer {}", sandbox.token("ci", &["--role", "deployer"]));
+    let call = || {
+        hook(
+            &sandbox,
+            "pipelines/release",
+            &[("authorization", &bearer), ("idempotency-key", "7")],
+            r#"{"tag": "7.4"}"#,
+        )
+    };
+    assert_has(&call().1, "accepted");
+    lose_state(&sandbox, daemon);
+
+    let _daemon = serve(&sandbox, &["--age-key", &key]);
+    assert_has(&call().1, "duplicate");
+    let waiting = sandbox.json(&["status"])["active_runs"][0].to_string();
+    sandbox.belay(&["approve", &waiting, "--wait"]).ok();
+    assert_eq!(sandbox.journal(), ["staging 7.4 1"]);
+}
+
+#[test]
+fn a_schedule_neither_fires_again_nor_misses_what_fell_due_meanwhile() {
+    let sandbox =
+        with_record("#- report.yaml\npipeline: {on: {schedule: ['0 * * * *']}, stages: [{steps: [note fired]}]}");
+    sandbox.write_time("01 09:30");
+    let options = ["--clock-file", &sandbox.text("clock")];
+    let daemon = serve(&sandbox, &options);
+    sandbox.set_time("01 10:00");
+    recorded(&sandbox);
+    lose_state(&sandbox, daemon);
+
+    let daemon = serve(&sandbox, &options);
+    assert_eq!(sandbox.journal(), ["fired"]);
+    lose_state(&sandbox, daemon);
+    sandbox.write_time("01 11:01");
+    let _daemon = serve(&sandbox, &options);
+    assert_eq!(sandbox.journal(), ["fired", "fired"]);
+}
+
+#[test]
+fn a_restored_backup_catches_up_and_never_rolls_back_to_what_was_replaced_since() {
+    let sandbox = with_record(SHOP);
+    let options = ["--fresh", "--keep-releases", "2"];
+    let daemon = serve(&sandbox, &options);
+    release(&sandbox, "2").ok();
+    sandbox.belay(&["backup", &sandbox.text("backup.tar")]).ok();
+    for version in ["3", "4", "5", "6"] {
+        release(&sandbox, version).ok();
+    }
+    recorded(&sandbox);
+    sandbox.take_journal();
+    lose_state(&sandbox, daemon);
+
+    sandbox.belay(&["restore", &sandbox.text("backup.tar")]).ok();
+    let _daemon = serve(&sandbox, &options);
+    assert_eq!(targets(&sandbox.settle())[1], "api staging live 6");
+    sandbox.belay(&["unfreeze"]).ok();
+    release(&sandbox, "bad").failed();
+    sandbox.belay(&["rollback", "api", "staging", "--wait"]).ok();
+    assert_eq!(sandbox.journal(), ["staging bad 1", "staging 6 1", "staging 5 1"]);
+    // 4 is in neither the backup nor the record, and 2 must not take its place.
+    sandbox.belay(&["rollback", "api", "staging"]).failed();
+    assert_eq!(sandbox.json(&["show", "2"])["status"], "succeeded");
+}
+
+#[test]
+fn single_passes_on_machines_that_keep_nothing_go_on_from_each_other() {
+    let sandbox = with_record(&app("1"));
+    let pass = || {
+        let output = sandbox.once(&["--record", &sandbox.text("record.git")]);
+        std::fs::remove_dir_all(sandbox.path("state")).unwrap();
+        output
+    };
+    pass().ok();
+    pass().ok();
+    sandbox.commit(&app("bad"));
+    pass().failed();
+    pass().ok();
+    assert_eq!(sandbox.journal(), ["1", "bad", "1"]);
+}
