@@ -70,8 +70,14 @@ pub enum Fault {
     /// Something is wrong in what the user has written, and belay knows what to do about it.
     #[error("{message}; {hint}")]
     Mistake { message: String, hint: String },
+    /// A program such as `helm` has failed, or has not ended in time. The text has the program's own complaint.
+    #[error("{0}")]
+    Program(String),
+    #[error("cannot use belay's own files: {0}; check the free space and permissions")]
+    OwnFiles(std::io::Error),
     #[error("was stopped")]
     Stopped,
+    /// belay itself cannot go on, for the reason given.
     #[error("{0}")]
     Other(String),
 }
@@ -133,6 +139,6 @@ impl From<Diagnostic> for Fault {
 
 impl From<std::io::Error> for Fault {
     fn from(error: std::io::Error) -> Self {
-        Self::Other(format!("cannot use belay's own files: {error}; check the free space and permissions"))
+        Self::OwnFiles(error)
     }
 }

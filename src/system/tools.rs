@@ -73,7 +73,7 @@ impl Tools<'_> {
     pub fn run_within(&self, command: &mut Command, timeout: Duration) -> Fallible<String> {
         let Ended { output, failure } = self.end_within(command, timeout)?;
         match failure {
-            Some(failure) => Err(failure.into()),
+            Some(failure) => Err(Fault::Program(failure)),
             None => Ok(output),
         }
     }
@@ -108,7 +108,7 @@ impl Tools<'_> {
             if self.observer.is_stopped() {
                 return Err(Fault::Stopped);
             }
-            return Err(format!("`{program}` did not end within {}", format_duration(timeout, 2)).into());
+            return Err(Fault::Program(format!("`{program}` did not end within {}", format_duration(timeout, 2))));
         }
         let failure = format!("{program} failed: {}", summarize_errors(&read_output(stderr)?, exit.status));
         Ok(Ended { output: read_output(stdout)?, failure: Some(failure) })

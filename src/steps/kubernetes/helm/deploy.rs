@@ -73,7 +73,7 @@ fn installed_entries(
 ) -> Fallible<Vec<Entry>> {
     let mut objects = match step.inputs().tools.run(&mut cli::command(step, "get manifest", release)?) {
         Ok(manifest) => step.inputs().read_release(&manifest, &release.name)?,
-        Err(Fault::Other(said)) if is_cluster_outage(&said) => state.manifests().objects().to_vec(),
+        Err(Fault::Program(said)) if is_cluster_outage(&said) => state.manifests().objects().to_vec(),
         Err(fault) => return Err(fault),
     };
     step.api().assign_namespaces(&mut objects, step.namespace())?;

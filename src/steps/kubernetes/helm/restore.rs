@@ -30,7 +30,7 @@ pub fn restore_release(
         Some(number) => {
             match RevisionMaker::new(step, state, release, holds).roll_back(number, &objects_of(&entries)) {
                 // Helm 3 cannot roll back onto an object that was kept, though it can upgrade onto one.
-                Err(Fault::Other(said)) if said.contains("with the name") => {}
+                Err(Fault::Program(said)) if said.contains("with the name") => {}
                 result => return result,
             }
         }

@@ -155,12 +155,12 @@ impl<'a> RevisionMaker<'a> {
                     self.clear_pending(interrupted)?;
                 }
             }
-            Err(Fault::Other(said)) if is_cluster_outage(&said) && !deadline.has_passed() => {
+            Err(Fault::Program(said)) if is_cluster_outage(&said) && !deadline.has_passed() => {
                 self.step.say(&said);
                 self.step.api().observer.pause(Duration::from_secs(2))?;
                 was_cut_off = true;
             }
-            Err(Fault::Other(said)) => return Err(Fault::Other(self.lead_with_failed_hook(said))),
+            Err(Fault::Program(said)) => return Err(Fault::Program(self.lead_with_failed_hook(said))),
             Err(fault) => return Err(fault),
         }
 

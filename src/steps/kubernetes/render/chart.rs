@@ -130,7 +130,7 @@ impl Charts<'_> {
             helm.arg(format!("--namespace={namespace}"));
         }
         let complaint = match self.tools.run(&mut helm) {
-            Err(Fault::Other(complaint)) => complaint,
+            Err(Fault::Program(complaint)) => complaint,
             result => return result,
         };
         // If helm is too old, that is the more useful error.
@@ -141,7 +141,7 @@ impl Charts<'_> {
                 source.chart_name()
             )));
         }
-        Err(complaint.into())
+        Err(Fault::Program(complaint))
     }
 
     /// Tells whether helm has failed while it ran a template that looks something up.
@@ -177,7 +177,7 @@ impl Charts<'_> {
                 helm.arg("--is-upgrade");
             }
             let complaint = match self.tools.run(&mut helm) {
-                Err(Fault::Other(complaint)) => complaint,
+                Err(Fault::Program(complaint)) => complaint,
                 result => return result,
             };
 
@@ -189,13 +189,13 @@ impl Charts<'_> {
                 outages += 1;
                 api.await_answer()?;
                 if outages > MOST_OUTAGES {
-                    return Err(complaint.into());
+                    return Err(Fault::Program(complaint));
                 }
             } else if complaint.contains("unable to continue with install") && !is_upgrade {
                 // Helm cannot read one of the objects, such as one with `generateName`. For an upgrade it does not try.
                 is_upgrade = true;
             } else {
-                return Err(complaint.into());
+                return Err(Fault::Program(complaint));
             }
         }
     }

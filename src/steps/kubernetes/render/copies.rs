@@ -49,6 +49,7 @@ impl<'a> SourceCopies<'a> {
         let prefix = format!("{}/", self.root_of(source).display());
         let reworded = |message: String| format!("{subject}: {}", message.replace(&prefix, ""));
         match fault {
+            Fault::Program(message) => Fault::Program(reworded(message)),
             Fault::Other(message) => Fault::Other(reworded(message)),
             Fault::Mistake { message, hint } => Fault::mistake(reworded(message), hint),
             Fault::Unreachable(message) => Fault::Unreachable(reworded(message)),

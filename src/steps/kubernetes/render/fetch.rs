@@ -142,7 +142,7 @@ impl<'a> Fetcher<'a> {
     pub fn fetch_by_id(&self, commit: &str, checkout: &Path) -> Fallible<bool> {
         match self.git_in(checkout, &["fetch", "--depth=1", "--", "origin", commit]) {
             Ok(_) => Ok(true),
-            Err(Fault::Other(complaint)) if !is_outage(&complaint) => Ok(false),
+            Err(Fault::Program(complaint)) if !is_outage(&complaint) => Ok(false),
             Err(fault) => Err(fault),
         }
     }
@@ -315,7 +315,7 @@ fn fetch_fault(complaint: String) -> Fault {
     if is_repository_outage(&complaint) {
         return Fault::Unreachable(format!("cannot reach a chart's repository: {complaint}"));
     }
-    Fault::Other(complaint)
+    Fault::Program(complaint)
 }
 
 /// Returns the host of an `oci://` reference.

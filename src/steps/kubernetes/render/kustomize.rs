@@ -144,7 +144,7 @@ impl Kustomizations<'_> {
                 kustomize.arg("--enable-helm");
             }
             let complaint = match self.tools.run(&mut kustomize) {
-                Err(Fault::Other(complaint)) => complaint,
+                Err(Fault::Program(complaint)) => complaint,
                 result => return Ok(Built { text: result?, limit }),
             };
             if self.import_refused_file(source, &root, &complaint)? {

@@ -299,8 +299,8 @@ impl<'a> Pinner<'a> {
             Ok(_) => self.pin_base(base, named_in, place),
             Err(fault) if is_pinned_file => Err(fault),
             Err(as_file) => self.pin_base(base, named_in, place).map_err(|as_base| match (as_file, as_base) {
-                (outage @ Fault::Unreachable(_), Fault::Other(_)) => outage,
-                (as_file, Fault::Other(as_base)) => format!("{as_file}, and as a remote base: {as_base}").into(),
+                (outage @ Fault::Unreachable(_), Fault::Program(_) | Fault::Other(_)) => outage,
+                (as_file, Fault::Program(as_base) | Fault::Other(as_base)) => format!("{as_file}, and as a remote base: {as_base}").into(),
                 (_, as_base) => as_base,
             }),
         }
@@ -395,7 +395,7 @@ impl<'a> Pinner<'a> {
 
 fn recognize_outage(fault: Fault) -> Fault {
     match fault {
-        Fault::Other(complaint) if is_outage(&complaint) => outage(&complaint),
+        Fault::Program(complaint) if is_outage(&complaint) => outage(&complaint),
         other => other,
     }
 }

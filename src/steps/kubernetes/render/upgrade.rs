@@ -46,7 +46,7 @@ impl InstallHistory {
             Ok(objects) if self.is_chart_installed(api, namespace, &objects)? => Ok(objects),
             Ok(_) => render_for(installation),
             // Some charts refuse to upgrade what is not there. The refusal stands only if the chart is there.
-            Err(refusal @ (Fault::Other(_) | Fault::Mistake { .. })) => {
+            Err(refusal @ (Fault::Program(_) | Fault::Other(_) | Fault::Mistake { .. })) => {
                 let objects = render_for(installation)?;
                 if self.is_chart_installed(api, namespace, &objects)? { Err(refusal) } else { Ok(objects) }
             }
