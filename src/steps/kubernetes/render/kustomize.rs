@@ -162,7 +162,7 @@ impl Kustomizations<'_> {
             if is_outage(&complaint) {
                 return Err(outage(&complaint));
             }
-            return Err(pinner.restore_names(&complaint).into());
+            return Err(Fault::Program(pinner.restore_names(&complaint)));
         }
     }
 

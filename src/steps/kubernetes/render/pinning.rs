@@ -300,7 +300,9 @@ impl<'a> Pinner<'a> {
             Err(fault) if is_pinned_file => Err(fault),
             Err(as_file) => self.pin_base(base, named_in, place).map_err(|as_base| match (as_file, as_base) {
                 (outage @ Fault::Unreachable(_), Fault::Program(_) | Fault::Other(_)) => outage,
-                (as_file, Fault::Program(as_base) | Fault::Other(as_base)) => format!("{as_file}, and as a remote base: {as_base}").into(),
+                (as_file, Fault::Program(as_base) | Fault::Other(as_base)) => {
+                    format!("{as_file}, and as a remote base: {as_base}").into()
+                }
                 (_, as_base) => as_base,
             }),
         }
