@@ -39,7 +39,7 @@ pub use self::requests::{
 use self::controllers::Controllers;
 use self::executor::Executor;
 use self::masked_outputs::reuse_ciphertexts;
-use self::message::{Answer, Request};
+use self::message::Answer;
 use self::record::Standing;
 use self::transaction::Effects;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
@@ -52,7 +52,7 @@ use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::Watch;
 use crate::daemon::store::StoreError;
 use crate::engine::{AttemptId, Command, Event, Report};
-use crate::system::rejection::{Rejection, RejectionCode};
+use crate::system::rejection::Rejection;
 
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";
@@ -233,13 +233,17 @@ impl Writer {
         // Drift findings are shown, but never stored.
         let has_drift_findings = events.iter().any(|event| matches!(event, Message::Drift(..)));
 
-        match self.recorder.as_ref().map(Recorder::standing) {
-            Some(Standing::Starting) => self.refuse_before_start(events),
-            Some(Standing::Fenced) => {
-                self.controllers.fence();
-                self.handle_events(without_new_work(events));
-            }
-            Some(Standing::Working) | None => self.handle_events(events),
+        let standing = self.recorder.as_ref().map_or(Standing::Working, Recorder::standing);
+        if standing == Standing::Fenced {
+            self.controllers.fence();
+        }
+        let events = standing.admit(events);
+        for event in &events {
+            self.remember_outside_transaction(event);
+        }
+        // Nothing may change a state that the record may be about to replace.
+        if standing != Standing::Starting {
+            self.handle_events(events);
         }
         if let Some(recorder) = &mut self.recorder {
             let released = recorder.release();
@@ -258,18 +262,6 @@ impl Writer {
         }
     }
 
-    /// Nothing may change a state that the record may be about to replace.
-    fn refuse_before_start(&mut self, events: VecDeque<Message>) {
-        for event in events {
-            self.remember_outside_transaction(&event);
-            if let Message::Request(_, reply) = event {
-                let refusal =
-                    RejectionCode::Unavailable.because("belay has not read its record yet", "`belay status` says why");
-                let _ = reply.send(Err(refusal));
-            }
-        }
-    }
-
     /// Collects the problems that `belay status` shows. Returns whether they have changed.
     fn update_problems(&mut self) -> bool {
         let problems = self.store_problem.iter().chain(self.controllers.problems()).chain(self.outbox.problems());
@@ -279,9 +271,6 @@ impl Writer {
     }
 
     fn handle_events(&mut self, mut events: VecDeque<Message>) {
-        for event in &events {
-            self.remember_outside_transaction(event);
-        }
         let mut answers = Vec::new();
         match self.commit_events(&mut events, &mut answers) {
             Ok(effects) => {
@@ -409,23 +398,4 @@ fn next_batch(messages: &Receiver<Message>, timeout: Option<Duration>) -> Vec<Me
 
 fn time_until(instant: Instant) -> Duration {
     instant.saturating_duration_since(Instant::now())
-}
-
-/// Keeps what a daemon that has been fenced still has to hear: how its steps end, and who logs in.
-fn without_new_work(events: VecDeque<Message>) -> VecDeque<Message> {
-    let mut kept = VecDeque::new();
-    for event in events {
-        match event {
-            Message::Request(request, reply) if matches!(*request, Request::Action(..) | Request::Hook(_)) => {
-                let refusal = RejectionCode::Unavailable
-                    .because("this daemon has lost its record, and starts nothing more", "`belay status` says why");
-                let _ = reply.send(Err(refusal));
-            }
-            Message::Request(..) | Message::Finished(..) | Message::Stalled(..) | Message::Sent(..) | Message::Stop => {
-                kept.push_back(event);
-            }
-            _ => {}
-        }
-    }
-    kept
 }

@@ -3,13 +3,17 @@
 //! The recorder has one order out with the keeper at a time. Whenever the branch is not as it was left, the recorder
 //! opens it again and compares it with the state, just as at a start.
 
+mod effects;
 mod pacing;
+mod standing;
 mod waiting;
 
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
+pub use self::effects::RecordEffects;
 pub use self::pacing::Timing;
+pub use self::standing::Standing;
 
 use self::pacing::{Load, MANY_JOBS, Pacing};
 use self::waiting::Waiting;
@@ -17,12 +21,12 @@ use super::RESTORED;
 use super::message::Answer;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::text::count;
-use crate::daemon::notifications::activity::{changed_jobs, log_problem};
+use crate::daemon::notifications::activity::log_problem;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::record::{self, Claim, Contents, Decision, Found, Link, Order, Place, RecordError, Report};
 use crate::daemon::record::{StateFacts, Unrecorded};
 use crate::daemon::store::StoreError;
-use crate::engine::{Changes, Command, JobId, ReleaseStatus, State};
+use crate::engine::{Command, State};
 use crate::system::state_folder::StateFolder;
 
 const WARNING_LASTS: Duration = Duration::from_secs(3600);
@@ -37,42 +41,6 @@ pub struct RecordSettings {
     /// Names this machine in a claim.
     pub host: String,
     pub timing: Timing,
-}
-
-/// What one committed transaction means for the record.
-#[derive(Default)]
-pub struct RecordEffects {
-    pub unrecorded: Unrecorded,
-    /// The jobs whose releases have begun, with versions that Git does not explain.
-    pub intents: Vec<JobId>,
-    /// The state's new revision, if the record has to be written.
-    pub revision: Option<u64>,
-}
-
-impl RecordEffects {
-    /// Notes what the engine has changed.
-    pub fn note(&mut self, state: &State, changes: &Changes) {
-        self.unrecorded.note(state, changes);
-        for (id, job) in changed_jobs(state, changes) {
-            let Some(release) = &job.release else { continue };
-            let has_just_begun = changes.releases.contains_key(&release.id)
-                && release.status == ReleaseStatus::Deploying
-                && release.stages_run.len() == 1;
-            let live = state.ledger.good(&release.target).map(|live| &**live);
-            if has_just_begun && !release.is_explained_by_git(live) {
-                self.intents.push(id);
-            }
-        }
-    }
-}
-
-/// What the record lets the daemon do.
-pub enum Standing {
-    /// Nothing, as the record may yet replace the state.
-    Starting,
-    Working,
-    /// It may only see its steps end.
-    Fenced,
 }
 
 enum Phase {
