@@ -14,8 +14,11 @@ use crate::model::catalog::TargetId;
 #[derive(Default)]
 pub struct ActivityLog {
     lines: Vec<Line>,
+    /// The counters to raise by one, each with the value of its label.
     counts: Vec<(Meter, String)>,
+    /// How long each run that has ended took.
     run_seconds: Vec<f64>,
+    /// The entries that [`Self::save_audit`] has yet to write.
     unsaved_audit: Vec<AuditEntry>,
 }
 
@@ -39,10 +42,14 @@ impl ActivityLog {
         self.counts.push((meter, label_value));
     }
 
+    /// Queues an audit entry, and returns it so that the caller can fill in more.
     pub fn audit(&mut self, entry: AuditEntry) -> &mut AuditEntry {
         self.unsaved_audit.push_mut(entry)
     }
 
+    /// Writes the queued audit entries in the open transaction.
+    ///
+    /// Call [`Self::record_changes`] first, as it adds entries and completes those that are queued.
     pub fn save_audit(&mut self, store: &Store) -> Result<(), StoreError> {
         for entry in self.unsaved_audit.drain(..) {
             store.audit().add(&entry)?;
@@ -50,7 +57,7 @@ impl ActivityLog {
         Ok(())
     }
 
-    /// Writes the lines to the log, and updates the meters.
+    /// Writes the lines to the log, and updates the meters. Call this after the commit, as neither can be taken back.
     pub fn publish(self, meters: &Meters) {
         for Line { run, target, text } in self.lines {
             let service = target.as_ref().map(|target| target.service.as_str());
@@ -74,6 +81,7 @@ impl ActivityLog {
             self.record_job(id, job, changes);
         }
         for release in changes.releases.values() {
+            // `sealed` lists the releases that have just succeeded.
             let has_just_failed = release.ended == Some(now) && !release.succeeded;
             if has_just_failed || changes.sealed.contains(&release.id) || release.undone == Some(now) {
                 self.record_release(release, now);
@@ -90,6 +98,7 @@ impl ActivityLog {
         }
     }
 
+    /// Logs each run that has just started, and puts it in the audit trail.
     fn record_new_runs(&mut self, state: &State, changes: &Changes, now: Time) {
         let mut entries = Vec::new();
         for run in changes.new_runs.iter().filter_map(|id| find_run(state, changes, *id)) {
@@ -129,6 +138,7 @@ impl ActivityLog {
         }
     }
 
+    /// Logs that a job has begun to wait, or has ended. Other changes to a job are not logged.
     fn record_job(&mut self, id: JobId, job: &Job, changes: &Changes) {
         let run = id.run;
         let target = job.work.target.as_ref();
@@ -146,6 +156,7 @@ impl ActivityLog {
         self.log_about(Some(run), target, format!("run {run}: {} {}{detail}", job.label(), word(&outcome)));
     }
 
+    /// Counts a release that has just succeeded, failed or been undone, and puts it in the audit trail.
     fn record_release(&mut self, release: &Release, now: Time) {
         // An adopted release has no run.
         let run = (release.run > 0).then_some(release.run);
@@ -154,6 +165,7 @@ impl ActivityLog {
             ReleaseStatus::Succeeded if run.is_none() => ("adopt", actor(&release.origin)),
             ReleaseStatus::Succeeded => ("deploy", actor(&release.origin)),
             ReleaseStatus::Failed => ("fail", actor(&release.origin)),
+            // A superseded release that is undone later has had its entry already.
             ReleaseStatus::Superseded if release.ended != Some(now) => return,
             ReleaseStatus::Superseded => ("supersede", "belay".to_owned()),
             ReleaseStatus::RolledBack => ("undo", "belay".to_owned()),
@@ -186,6 +198,7 @@ pub fn find_run<'a>(state: &'a State, changes: &'a Changes, id: RunId) -> Option
     state.runs.get(&id).or_else(|| changes.ended.get(&id))
 }
 
+/// Lists the jobs that have changed, including those of the runs that have just ended.
 pub fn changed_jobs<'a>(state: &'a State, changes: &'a Changes) -> impl Iterator<Item = (JobId, &'a Job)> {
     changes.jobs.iter().filter_map(|id| {
         let run = find_run(state, changes, id.run)?;
@@ -215,7 +228,7 @@ pub(super) fn expected_version(run: &Run, job: &Job, ledger: &Ledger) -> Option<
     values.map(|value| text_of(&value)).find(|text| !text.is_empty())
 }
 
-/// What nobody asked for is belay's own doing.
+/// Names whoever asked for a run. A run that no person asked for, such as a push's, is put down to belay.
 fn actor(origin: &Origin) -> String {
     if origin.actor.is_empty() { "belay".to_owned() } else { origin.actor.clone() }
 }

@@ -22,7 +22,9 @@ use crate::system::secrets::SecretStore;
 
 /// The setting that holds the routes.
 const ROUTES: &str = "notifications";
+/// How many routes may be sending at the same time. Each takes a thread.
 const MOST_AT_ONCE: usize = 16;
+/// The pause after a message's first failed try. It doubles with each further failure, up to [`LONGEST_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -72,6 +74,7 @@ impl Outbox {
         for route in self.routes.all.keys() {
             latest.extend(store.outbox().last_finished(route)?);
         }
+        // These come last, so that a waiting message that has failed outweighs the route's last finished one.
         latest.extend(store.outbox().next_per_route()?);
         for message in latest.iter().filter(|message| message.tries > 0) {
             self.update_problem(message);
@@ -102,6 +105,7 @@ impl Outbox {
 
     /// Takes the routes of the first branch's new tip. A waiting message whose route has changed is tried at once.
     pub fn update_routes(&mut self, store: &Store, tip: &Revision, now: Time) -> Result<(), StoreError> {
+        // A route that the commit has broken stays as it was, or nobody would hear of that commit.
         let routes = tip.routes.after(&self.routes, tip.catalog.blocker.is_some());
         if json!(routes) == json!(self.routes) {
             return Ok(());
@@ -171,6 +175,8 @@ impl Outbox {
         };
         self.next_due = None;
         for message in messages {
+            // A first try never waits, even if the clock has been set back since the event. A message that is passed
+            // over because its route or every thread is busy needs no deadline: `free_route` asks for another look.
             if message.due > now && message.tries > 0 {
                 self.next_due = Some(self.next_due.map_or(message.due, |next| next.min(message.due)));
             } else if self.busy_routes.len() < MOST_AT_ONCE && self.busy_routes.insert(message.route.clone()) {
@@ -186,9 +192,10 @@ impl Outbox {
         }
     }
 
-    /// Returns `None` if the message's route is gone.
+    /// Gathers what a thread needs to send a message. Returns `None` if the message's route is gone.
     fn request_for(&self, queued: &OutboxMessage, daemon: &DaemonState) -> Option<SendRequest> {
-        // A recovery must reach the service that had the alert, even if the route has been removed or repointed.
+        // A recovery must reach the service that had the alert. So if the route has been removed, or now uses another
+        // kind of service, the recovery goes by the route as it was.
         let route = match (self.routes.all.get(&queued.route), &queued.message.via) {
             (Some(current), Some(original)) if current.rule.uses != original.rule.uses => original,
             (Some(current), _) => current,
@@ -207,12 +214,16 @@ impl Outbox {
     }
 
     /// Lets a route's next message go, now that a try has ended.
+    ///
+    /// This is apart from [`Self::record_try`] because it must happen even if the transaction fails.
     pub fn free_route(&mut self, route: &str) {
         self.busy_routes.remove(route);
         self.next_due = Some(AT_ONCE);
     }
 
     /// Stores the result of a try, and returns the message's new state.
+    ///
+    /// After a temporary failure the message waits for another try, unless its event is older than [`GIVE_UP_AFTER`].
     pub fn record_try(
         &mut self,
         store: &Store,
@@ -270,7 +281,10 @@ impl Outbox {
     }
 }
 
-/// Chooses what one route is sent, and records an alert that the route now knows of.
+/// Chooses what one route is sent: the notification's message, or its overflow summary if the route has had too many
+/// failures of that run. Returns `None` for drift that the route has been told of already.
+///
+/// It also stores the message's alert as open on the route, if the route is a pager or the alert is for drift.
 fn message_for_route<'a>(
     store: &Store,
     notification: &'a Notification,
@@ -288,7 +302,7 @@ fn message_for_route<'a>(
         && (is_pager(route) || is_drift)
     {
         let is_new = store.alerts().open(alert, name, route)?;
-        // Drift is found anew after each start, and is told of once.
+        // Findings of drift are not stored, so a restarted daemon finds the same drift again.
         if is_drift && !is_new {
             return Ok(None);
         }

@@ -21,16 +21,19 @@ const RATE_LIMIT_PAUSE: Duration = Duration::from_secs(60);
 /// The request that a service wants for one message.
 #[derive(Default)]
 struct Post {
-    /// `None` for the route's own address.
+    /// The address to post to, or `None` to use the address in the route's `to`.
     server: Option<String>,
+    /// The segments that are added to the address's path.
     path: Vec<String>,
     headers: Vec<(&'static str, String)>,
     body: Value,
 }
 
+/// Posts one message, with the same client as an `http` step, so that a route's `headers` and options work alike.
 pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), SendError> {
     let rule = &request.route.rule;
     let post = Composer { request, renderer, link: request.link() }.compose()?;
+    // The client takes templates. Text that is final already is escaped, so that no expression in it is evaluated.
     let literal =
         |text: &str| Template::parse(&text.replace("${{", "$${{"), rule.at.clone()).map_err(ComposeError::ParseSetting);
     let url = match (&post.server, rule.to.first()) {
@@ -96,6 +99,8 @@ impl Composer<'_> {
         Ok(Post { server: Some(server), path, headers: Vec::new(), body: event.body })
     }
 
+    /// Composes a status for the event's commit. An event without a commit, such as a test, uses the first branch's
+    /// tip.
     fn commit_status(&self, host: Channel) -> Result<Post, ComposeError> {
         let message = &self.request.message;
         let commit = message.summary.commit.as_ref().or(self.request.tip.as_ref()).ok_or(ComposeError::NoCommit)?;
@@ -117,6 +122,8 @@ impl Composer<'_> {
         Ok(Post { server: Some(url.api), path: url.path, headers, body })
     }
 
+    /// Composes belay's own JSON. If the route has a `secret`, the body is signed in the way that GitHub signs its
+    /// hooks.
     fn webhook(&self) -> Result<Post, ComposeError> {
         let id = &self.request.id;
         let summary = &self.request.message.summary;

@@ -17,6 +17,7 @@ use crate::model::entities::{Connector, addresses};
 const SMTPS_PORT: u16 = 465;
 const SUBMISSION_PORT: u16 = 587;
 
+/// Sends one message through the first branch's `smtp` connector.
 pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), SendError> {
     let Some(server) = &request.routes.server else {
         return Err(ComposeError::NoMailServer.into());
@@ -40,6 +41,9 @@ pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), Sen
     }
 }
 
+/// Sends a message to each recipient separately, and fails for good if the server refuses any of them.
+///
+/// A temporary failure stops the loop. The whole message is then tried again, so earlier recipients may get it twice.
 fn send_to_each(envelope: &Envelope, send_to: impl Fn(&Envelope) -> Result<(), SendError>) -> Result<(), SendError> {
     let mut refusals = Vec::new();
     for address in envelope.to() {
@@ -91,7 +95,10 @@ fn mailbox(text: &str) -> Result<Mailbox, SendError> {
     text.parse().map_err(|_| SendError::Permanent(format!("`{text}` is not an e-mail address")))
 }
 
-/// `smtp://` insists on STARTTLS, so that nobody on the way can ask for the password in the clear.
+/// Sets up the connection to the mail server.
+///
+/// Unless the connector is `insecure`, `smtp://` insists on STARTTLS, so that nobody on the way can ask for the
+/// password in the clear.
 fn transport(server: &Connector, renderer: &Renderer) -> Result<SmtpTransport, ComposeError> {
     let url = reqwest::Url::parse(server.url.as_deref().unwrap_or_default()).map_err(ComposeError::ParseMailServer)?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
@@ -122,7 +129,10 @@ fn tls_parameters(host: &str, ca_cert: Option<String>) -> Result<TlsParameters, 
     builder.build_rustls().map_err(ComposeError::SetUpTls)
 }
 
-/// A refused login is tried again, as a new secret may mend it.
+/// Decides whether an SMTP error is worth another try.
+///
+/// The server calls a refused login (a code 53x) permanent. It is tried again all the same, as a new secret may mend
+/// it.
 fn classify(server: &Connector, error: &lettre::transport::smtp::Error) -> SendError {
     let is_refused_login = error.status().is_some_and(|code| code.to_string().starts_with("53"));
     let mut reason = causes(error);

@@ -27,6 +27,7 @@ pub struct SendRequest {
     pub id: String,
     pub message: Message,
     pub route: Route,
+    /// Supplies what all routes share: the mail server, the variables and the repository's secrets.
     pub routes: Arc<Routes>,
     pub secret_store: SecretStore,
     /// The dashboard's address, as people reach it.
@@ -63,6 +64,7 @@ impl SendRequest {
 /// Renders a route's settings, and remembers the secrets in them so that an error can be masked.
 struct Renderer {
     scope: Scope,
+    /// The values of the secrets that have been rendered so far.
     secrets: RefCell<Vec<String>>,
 }
 

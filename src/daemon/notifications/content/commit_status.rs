@@ -10,7 +10,9 @@ use crate::model::entities::{Channel, Occasion};
 /// What a route's `with` says of where its statuses go.
 #[derive(Clone, Copy)]
 pub struct StatusSettings<'a> {
+    /// The Git host's address, or its API's.
     pub url: Option<&'a str>,
+    /// The project on that host, such as `team/app`.
     pub repo: Option<&'a str>,
 }
 
@@ -29,7 +31,10 @@ pub enum StatusUrlError {
     UnknownProject,
 }
 
-/// Returns the body of a status. A run's context is its pipeline's id under `prefix`, and a commit's own is `validate`.
+/// Returns the body of a status.
+///
+/// The context is the name under which the host lists the status. It is `PREFIX/PIPELINE` for a run, and
+/// `PREFIX/validate` for the check of a commit's files.
 pub fn commit_status(host: Channel, message: &Message, prefix: &str, link: Option<&str>) -> Value {
     let summary = &message.summary;
     let is_gitlab = host == Channel::Gitlab;
@@ -55,6 +60,7 @@ pub fn commit_status(host: Channel, message: &Message, prefix: &str, link: Optio
     body
 }
 
+/// Returns the host's word for the state of a status.
 fn state(host: Channel, message: &Message) -> &'static str {
     let summary = &message.summary;
     let has_failed = message.still_failing.is_some() || matches!(summary.tone, Tone::Bad | Tone::Critical);
@@ -102,6 +108,7 @@ pub fn status_url(
     Ok(StatusUrl { api: api_address(host, server), path: path.into_iter().map(str::to_owned).collect() })
 }
 
+/// Returns the address of a server's API. A `server` that looks like an API's address already is returned as it is.
 fn api_address(host: Channel, server: &str) -> String {
     if server.contains("://api.") || server.contains("/api/v") {
         return server.to_owned();

@@ -6,15 +6,19 @@ use crate::base::text::word;
 use crate::engine::{Hold, Job, Ledger, Mark, MarkKey, Outcome, RunStatus, Trigger};
 use crate::model::entities::Occasion;
 
-/// `is_planned` tells whether a mark's pipeline still has its target.
+/// Tells how a run has ended, and opens or resolves its pipeline's alert.
+///
+/// `is_planned` tells whether a mark's pipeline still has its target. A failed target that has left Git must not keep
+/// the alert open for ever.
 pub(super) fn run_ended(reporter: &RunReporter, is_planned: &dyn Fn(&MarkKey) -> bool) -> Notification {
     let run = reporter.run;
     let origin = &run.origin;
-    // A rollback or a heal is told of as that, and is no run of its pipeline.
+    // A rollback by hand, a heal or a removal is no run of its pipeline, so only `job_ended` tells of it.
     if origin.trigger.is_maintenance() {
         return Notification::recovery(reporter.now, [Alert::Wait(run.id)]);
     }
     let status = run.status();
+    // A run counts as rejected only if a refused approval is all that went wrong.
     let was_refused = run.jobs.iter().any(|job| job.was_refused) && !run.jobs.iter().any(has_failed);
     let (event, tone, verb) = match status {
         RunStatus::Succeeded => (Occasion::Success, Tone::Good, "succeeded"),
@@ -36,6 +40,7 @@ pub(super) fn run_ended(reporter: &RunReporter, is_planned: &dyn Fn(&MarkKey) ->
     } else if status == RunStatus::Succeeded {
         // A run may have taken only some of the pipeline's targets, so others may still be failing.
         let failing = failing_targets(reporter.ledger, &origin.pipeline, is_planned);
+        // A failure at this same commit keeps the commit's status from turning green.
         if let Some((key, _)) = failing.iter().find(|(_, mark)| mark.commit.id == origin.commit.id) {
             notification.message.still_failing = key.target.clone();
         }
@@ -80,7 +85,10 @@ pub(super) fn job_ended(reporter: &RunReporter, index: usize, job: &Job) -> Opti
     let trigger = run.origin.trigger;
     let outcome = job.outcome()?;
     let needs_attention = outcome == Outcome::NeedsAttention;
+    // Trouble opens an alert. A rollback by hand is what someone asked for, so it is trouble only if it leaves the
+    // target in need of attention.
     let is_trouble = needs_attention || has_failed(job) && trigger != Trigger::Rollback;
+    // A heal and a removal have an `undo` too, but go back to no other release.
     let rolled_back_to = match (&job.undo, trigger) {
         (None, _) | (_, Trigger::Heal | Trigger::Remove) => None,
         (Some(undo), _) => Some(undo.to.describe()),
@@ -115,7 +123,8 @@ pub(super) fn job_ended(reporter: &RunReporter, index: usize, job: &Job) -> Opti
     if trigger == Trigger::Rollback && outcome == Outcome::Succeeded {
         notification.resolves = alerts_ended_by(reporter, job);
     }
-    // A rollback that has failed is always told of by itself.
+    // A run's failures are capped for each route, and one summary stands for the rest. A target that needs attention is
+    // exempt from the cap.
     if !needs_attention {
         let key_prefix = format!("run {} failure", run.id);
         notification.deduplication_key = Some(format!("{key_prefix} {index} {}", word(&outcome)));
@@ -140,7 +149,7 @@ fn alerts_ended_by(reporter: &RunReporter, job: &Job) -> Vec<Alert> {
     alerts
 }
 
-/// A person who says no has not made anything fail.
+/// Tells whether a job has failed. One that ended because its approval was refused or timed out has not.
 fn has_failed(job: &Job) -> bool {
     match job.outcome() {
         Some(Outcome::Failed | Outcome::RolledBack) => !job.was_refused,

@@ -31,7 +31,10 @@ pub fn of_drift(live: &Release, differences: &[String], now: Time) -> Notificati
     notification
 }
 
-/// Tells that a commit has been read, and also that it is broken if it has an error that the commit `before` had not.
+/// Tells that a commit has been read. If it has new errors, a second notification tells that it is broken.
+///
+/// `before` has the problems of the ref's previous tip. Errors are compared by file and message, so one that has only
+/// moved to another line is not new.
 pub fn of_commit(
     git_ref: &RefName,
     commit: &Commit,

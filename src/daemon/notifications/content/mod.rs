@@ -82,14 +82,20 @@ pub enum Tone {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Alert {
+    /// A deployment to the target has failed, or is stuck.
     Target(TargetId),
+    /// A heal of the target has failed.
     Healing(TargetId),
     Drift(TargetId),
-    /// A pipeline's job that is no deployment.
+    /// A job that deploys nothing has failed. The fields are its pipeline's id and its label.
     Job(String, String),
+    /// A run of this pipeline has failed.
     Pipeline(String),
+    /// A schedule, webhook or artifact trigger of this pipeline has failed to start a run.
     Trigger(String),
+    /// The run waits for a person.
     Wait(RunId),
+    /// The ref's tip has errors.
     Broken(RefName),
 }
 
@@ -104,6 +110,7 @@ pub struct Message {
     pub still_failing: Option<TargetId>,
     /// For a recovery, the route as it was when the alert went out.
     pub via: Option<Route>,
+    /// The run's inputs, which expressions in the route's settings may read.
     pub inputs: InputValues,
     /// What an `email` step has written.
     pub mail: Option<Mail>,
@@ -115,8 +122,9 @@ pub struct Message {
 /// Something that has happened, with what decides which routes are told of it.
 pub struct Notification {
     pub message: Message,
-    /// What else it counts as, beside the event in its summary.
+    /// The other events that a route may ask for to get it. For example, a failed run also counts as `End`.
     pub also: Vec<Occasion>,
+    /// What a route's `services` and `environments` are matched against.
     pub places: Vec<Place>,
     /// The id and name of its stage, and the ids of the groups around that.
     pub stages: Vec<String>,
@@ -125,7 +133,7 @@ pub struct Notification {
     pub overflow: Option<Overflow>,
     /// The alerts that it ends.
     pub resolves: Vec<Alert>,
-    /// Whether it says anything about its commit. A heal or a nightly job does not, and so sets no commit status.
+    /// Whether it may set its commit's status. A heal or a nightly job says nothing about the commit, and sets none.
     pub judges_commit: bool,
 }
 
@@ -189,7 +197,7 @@ impl Notification {
         }
     }
 
-    /// Tells nobody anything but that these alerts are over.
+    /// Returns a notification that only resolves alerts. The pagers on which they are open get a message for each.
     pub fn recovery(now: Time, alerts: impl IntoIterator<Item = Alert>) -> Self {
         Self { resolves: Vec::from_iter(alerts), ..Self::new(Occasion::Recovery, now, Tone::Good, String::new(), "") }
     }
@@ -210,6 +218,7 @@ impl Notification {
         self.is_wanted_event(route) && self.is_in_scope(route) && suits_channel
     }
 
+    /// Tells whether the route's `on` lists this event. The stages that `on` names narrow only the events of a stage.
     fn is_wanted_event(&self, route: &Route) -> bool {
         route.rule.on.iter().any(|wanted| {
             let is_event = wanted.occasion == self.message.summary.event || self.also.contains(&wanted.occasion);

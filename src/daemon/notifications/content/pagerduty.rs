@@ -22,6 +22,7 @@ pub fn pagerduty(message: &Message, key: &str, source: &str, link: Option<&str>)
         let body = json!({"routing_key": key, "payload": payload, "links": links});
         return PagerDutyEvent { path: &["v2", "change", "enqueue"], body };
     };
+    // PagerDuty pairs a `resolve` with its `trigger` by this key, so one alert must always give the same key.
     let dedup_key = format!("belay-{}", ObjectId::sha256(format!("{source}\n{}", json!(alert)).as_bytes()));
     if summary.event == Occasion::Recovery {
         let body = json!({"routing_key": key, "event_action": "resolve", "dedup_key": dedup_key});

@@ -86,6 +86,7 @@ impl RunReporter<'_> {
                 notification.places.push(Place { service, environment: environment.identity.id.clone() });
             }
         }
+        // A rollback, a heal, a removal or a scheduled job says nothing about its commit. A scheduled promotion does.
         notification.judges_commit = !origin.trigger.is_maintenance()
             && (origin.trigger != Trigger::Schedule || jobs.iter().any(|job| job.work.promotion.is_some()));
         notification.message.inputs = origin.inputs.clone();
@@ -119,7 +120,7 @@ impl RunReporter<'_> {
         }
     }
 
-    /// Names the trouble that a job's failure is. Only success at the same thing ends it.
+    /// Returns the alert that a job's failure opens, and that the same job's later success resolves.
     pub fn alert(&self, job: &Job) -> Alert {
         match job.work.target.clone() {
             Some(target) if self.run.origin.trigger == Trigger::Heal => Alert::Healing(target),
@@ -128,7 +129,8 @@ impl RunReporter<'_> {
         }
     }
 
-    /// Before a job has a release, this is the version that it would deploy now.
+    /// Returns the version of the job's release, or else of the release that it restores. A job that has neither yet
+    /// gives the version that it would deploy now.
     fn version(&self, job: &Job) -> Option<String> {
         if let Some(release) = job.release.as_ref().or(job.undo.as_ref().map(|undo| &undo.to)) {
             return release.version().map(str::to_owned);
@@ -150,6 +152,7 @@ impl RunReporter<'_> {
         if versions.len() == 1 { versions.pop_first()? } else { None }
     }
 
+    /// Tells that the run has started. Returns `None` for a rollback by hand, a heal or a removal.
     fn started(&self) -> Option<Notification> {
         let origin = &self.run.origin;
         if origin.trigger.is_maintenance() {
@@ -161,12 +164,14 @@ impl RunReporter<'_> {
         let deployments = self.run.jobs.iter().filter(|job| job.work.target.is_some());
         let detail = list_jobs(deployments, |job| self.job_name(job));
         let mut notification = self.notification(Occasion::Start, Tone::Neutral, title, &detail, None);
+        // The trigger has started a run, so it works again.
         if matches!(origin.trigger, Trigger::Schedule | Trigger::Webhook | Trigger::Artifact) {
             notification.resolves.push(Alert::Trigger(origin.pipeline.clone()));
         }
         Some(notification)
     }
 
+    /// Tells of one moment in a job. Returns `None` for a moment that nobody is told of, such as a skipped stage's end.
     fn job_event(&self, id: JobId, job_event: &JobEvent) -> Option<Notification> {
         let job = self.run.jobs.get(id.index)?;
         let notification = match *job_event {
@@ -218,6 +223,7 @@ impl RunReporter<'_> {
         notification
     }
 
+    /// Tells of the stage at `position` in a job. Bad news also opens the job's alert.
     fn stage_event(&self, job: &Job, position: usize, event: StageEvent) -> Notification {
         let StageEvent { event, tone, what, detail } = event;
         let stage = job.stage_definition(position);

@@ -5,6 +5,7 @@ use super::{Alert, Notification, Place, Tone};
 use crate::engine::{Approval, Job, JobId, Run, Wait};
 use crate::model::entities::Occasion;
 
+/// Tells that a job has begun to wait. Returns `None` for a wait that needs no person.
 pub(super) fn wait_began(reporter: &RunReporter, id: JobId) -> Option<Notification> {
     let job = reporter.run.jobs.get(id.index)?;
     let wait = job.waiting.as_ref()?;
@@ -28,6 +29,9 @@ pub(super) fn wait_ended(reporter: &RunReporter) -> Option<Notification> {
     Some(Notification::recovery(reporter.now, [Alert::Wait(reporter.run.id)]))
 }
 
+/// Asks for votes on the approval that has this key in the run.
+///
+/// Several jobs may wait for one approval. Their notifications share a deduplication key, so a route is asked once.
 fn for_approval(reporter: &RunReporter, job: &Job, key: &str) -> Option<Notification> {
     let run = reporter.run;
     let approval = run.progress.approvals.get(key)?;
@@ -73,6 +77,7 @@ fn deployments_decided_by<'a>(run: &'a Run, asker: &'a Job, approval: &Approval)
     run.jobs.iter().filter(|job| job.outcome().is_none() && is_covered(job)).collect()
 }
 
+/// Tells of a wait for inputs, or for someone to intervene in a step. Routes ask for these as `Approval` events.
 fn for_step(reporter: &RunReporter, id: JobId, job: &Job, wait: &Wait) -> Notification {
     let waiting_steps = job.records().map(|(_, record)| record).filter(|record| record.awaits.is_some());
     let why = waiting_steps.filter_map(|record| record.message.as_deref()).next();
