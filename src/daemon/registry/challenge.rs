@@ -24,7 +24,10 @@ pub(super) fn token_url(header: &str, repository: &str, insecure: bool) -> Optio
     (insecure || url.scheme() == "https").then_some(url)
 }
 
-/// A header may hold several challenges, such as `Basic realm="a", Bearer realm=b, service="c"`.
+/// Returns the parameters of the `Bearer` challenge, by their names in lower case.
+///
+/// A header may hold several challenges, such as `Basic realm="a", Bearer realm=b, service="c"`. A label of two words
+/// starts a challenge, and a label of one word continues it.
 fn bearer_parameters(header: &str) -> HashMap<String, String> {
     let mut parameters = HashMap::new();
     let mut is_bearer = false;

@@ -31,6 +31,7 @@ pub enum ListTagsError {
     TooManyPages,
 }
 
+/// Lists all of an image's tags, page by page.
 pub(super) fn list_tags(spec: &ArtifactWatch, password: Option<String>) -> Result<Vec<String>, ListTagsError> {
     let (host, repository) = split_image_name(&spec.image);
     let mut session = Session { client: build_client(spec)?, spec, repository: &repository, password, token: None };
@@ -53,6 +54,7 @@ pub(super) fn list_tags(spec: &ArtifactWatch, password: Option<String>) -> Resul
             tags.extend(page.iter().filter_map(|tag| tag.as_str()).map(str::to_owned));
         }
         let Some(next_page) = next_page else { return Ok(tags) };
+        // The next request would take the token or the password there.
         if next_page.origin() != url.origin() {
             return Err(ListTagsError::NextPageOnAnotherHost);
         }
@@ -78,6 +80,7 @@ fn build_client(spec: &ArtifactWatch) -> reqwest::Result<Client> {
     let mut builder =
         Client::builder().timeout(REQUEST_TIMEOUT).user_agent(concat!("belay/", env!("CARGO_PKG_VERSION")));
     if spec.insecure {
+        // An insecure registry is reached over http, so the client trusts no certificate and loads none.
         builder = builder.tls_certs_only([]);
     }
     builder.build()
@@ -130,6 +133,8 @@ impl Session<'_> {
     }
 }
 
+/// Tells whether the registry has answered that it has no such image.
+///
 /// A registry's own 404 is JSON. Any other 404 comes from a server that is no registry.
 fn is_unknown_image(response: &Response) -> bool {
     let content_type = response.headers().get(header::CONTENT_TYPE);

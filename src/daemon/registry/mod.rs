@@ -20,9 +20,10 @@ use crate::system::secrets::{SecretError, SecretStore};
 pub struct Watch {
     pub pipeline: String,
     pub spec: ArtifactWatch,
-    /// The repository's value for the trigger's secret.
+    /// The encrypted password, if the repository holds the secret that the trigger names.
     pub ciphertext: Option<String>,
-    /// Tells apart a pipeline's triggers that look for the same tags.
+    /// Tells apart a pipeline's triggers that look for the same tags. It is 0 for the first of them, 1 for the next,
+    /// and so on.
     pub ordinal: usize,
 }
 
@@ -60,11 +61,12 @@ pub fn poll(
 struct Poller {
     secret_store: SecretStore,
     watches: Vec<Watch>,
-    /// By each watch's key.
+    /// When each watch's last poll ended, by the watch's key.
     last_polled: HashMap<String, Instant>,
 }
 
 impl Poller {
+    /// Waits until the next watch is due, and polls it. A new list of watches cuts the wait short.
     fn run(mut self, updates: &Receiver<Vec<Watch>>, deliver: impl Fn(Watch, Result<Vec<String>, PollError>)) {
         loop {
             let next = self.watches.iter().min_by_key(|watch| self.time_until_due(watch)).cloned();

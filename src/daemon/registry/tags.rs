@@ -7,7 +7,10 @@ use semver::Version;
 use crate::base::text::version_order;
 use crate::model::entities::{ArtifactWatch, version_range, whole_match};
 
-/// Returns the tags that fit the trigger, and those that only its `semver` keeps out although they look like versions.
+/// Splits tags into two sets: those that fit the trigger, and those that look like versions but fail its `semver`.
+///
+/// The second set is for telling people why such a tag has fired nothing. A tag that fails `pattern`, or a name such as
+/// `latest` that fails `semver`, is in neither set.
 pub fn partition_tags(spec: &ArtifactWatch, tags: Vec<String>) -> (BTreeSet<String>, BTreeSet<String>) {
     let range = spec.semver.as_deref().and_then(version_range);
     let pattern = spec.pattern.as_deref().and_then(|pattern| whole_match(pattern).ok());
@@ -55,6 +58,7 @@ pub fn newest<'a>(spec: &ArtifactWatch, tags: &'a BTreeSet<String>, seen: &BTree
     (parse_version(highest) > highest_seen).then_some(highest)
 }
 
+/// Tells whether `tag` comes after `other`. They are compared as semantic versions if both can be read as such.
 pub fn is_higher(tag: &str, other: &str) -> bool {
     match (parse_version(tag), parse_version(other)) {
         (Some(tag), Some(other)) => tag > other,
@@ -62,7 +66,10 @@ pub fn is_higher(tag: &str, other: &str) -> bool {
     }
 }
 
-/// Tells whether belay 0.1 could read a tag as a version. An upgrade must not take the other tags for new ones.
+/// Tells whether a tag is a version by the stricter rules of belay 0.1, which allowed no leading zeros and no `V`.
+///
+/// A state of that release has not noted the other tags, such as `2026.02.0`, as seen. After an upgrade they must not
+/// be taken for new ones.
 pub fn is_strict(tag: &str) -> bool {
     let tag = tag.strip_prefix('v').unwrap_or(tag);
     Version::parse(tag).is_ok() || Version::parse(&format!("{tag}.0")).is_ok()
@@ -103,10 +110,10 @@ impl<'a> Numbering<'a> {
     }
 }
 
-/// Tells whether a tag's number is below that of a tag seen before.
+/// Tells whether a tag's numbers are below those of a tag seen before, as `main-11-3f2a9c1` is after `main-12-b07d4e2`.
 ///
-/// Only the numbers that all the tags have count. A few commit hashes are all digits by chance, but their neighbours
-/// are not, so hashes have no order.
+/// The tags have an order only if all of them start with the same prefix, and only as many numbers count as every tag
+/// has. That keeps commit hashes out of the order: one may be all digits by chance, but the others are not.
 fn is_outdated(tag: &str, tags: &BTreeSet<String>, seen: &BTreeSet<String>) -> bool {
     let own = Numbering::of(tag);
     let mut shared_count = own.numbers.len();
