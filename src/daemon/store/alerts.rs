@@ -1,4 +1,6 @@
 //! The open alerts: incidents that were sent to a route, and are not resolved yet.
+//!
+//! They are stored so that a pager can be told when its incident is over, and so that a route hears of drift only once.
 
 use super::Result;
 use super::sql::{Json, Sql, json_column};

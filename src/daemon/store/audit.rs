@@ -63,6 +63,7 @@ pub struct AuditTable<'a> {
 }
 
 impl AuditTable<'_> {
+    /// Appends an entry. Its `id` is ignored, as the table gives it one.
     pub fn add(&self, entry: &AuditEntry) -> Result<()> {
         self.sql.execute("INSERT INTO audit (data) VALUES (?)", [Json(entry)])
     }

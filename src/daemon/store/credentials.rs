@@ -26,6 +26,7 @@ impl CredentialTables<'_> {
         Ok((self.tokens()?, self.logins()?))
     }
 
+    /// Adds a token, or replaces the one that has the same hash.
     pub fn save_token(&self, token: &Token) -> Result<()> {
         let statement = "INSERT INTO tokens (hash, data) VALUES (?, ?) ON CONFLICT DO UPDATE SET data = excluded.data";
         self.sql.execute(statement, (token.hash.to_string(), Json(token)))

@@ -71,16 +71,19 @@ impl DeliveryTable<'_> {
     pub fn add(&self, key: Option<&str>, delivery: &Delivery) -> Result<()> {
         let row = (&delivery.pipeline, key, Json(delivery));
         self.sql.execute("INSERT INTO deliveries (pipeline, key, data) VALUES (?, ?, ?)", row)?;
+        // Each new row pushes exactly one old row out of the window. A row with a key stays, to recognise duplicates.
         let expired = self.sql.last_inserted_id() - KEYLESS_DELIVERIES_KEPT;
         self.sql.execute("DELETE FROM deliveries WHERE id = ? AND key IS NULL", [expired])
     }
 
+    /// Returns the delivery that was recorded with this key for a pipeline, if the event has come before.
     pub fn get(&self, pipeline: &str, key: &str) -> Result<Option<Delivery>> {
         self.sql.json("SELECT data FROM deliveries WHERE pipeline = ? AND key = ?", [pipeline, key])
     }
 
     /// Lists deliveries, newest first.
     pub fn list(&self, pipeline: Option<&str>, limit: usize) -> Result<Vec<Delivery>> {
+        // The `+` keeps SQLite from using the index on `pipeline`, so that it reads by id and stops at the limit.
         let query = "SELECT data FROM deliveries WHERE ?1 IS NULL OR +pipeline = ?1 ORDER BY id DESC LIMIT ?2";
         self.sql.json_rows(query, (pipeline, signed(limit)))
     }

@@ -24,6 +24,7 @@ pub struct DoraRecord {
     pub source: Option<ReleaseId>,
     pub started: Time,
     pub ended: Option<Time>,
+    /// When the release's changes left the target again.
     pub undone: Option<Time>,
 }
 
@@ -31,6 +32,8 @@ impl From<&Release> for DoraRecord {
     fn from(release: &Release) -> Self {
         let is_adopted = release.run == 0;
         let has_result = !matches!(release.status, ReleaseStatus::Deploying | ReleaseStatus::Superseded);
+        // A release that had to be undone has the status `RolledBack`. A `Failed` one is undone only if there was
+        // nothing to undo.
         let has_changed_nothing = release.status == ReleaseStatus::Failed && release.undone.is_some();
         Self {
             target: release.target.clone(),

@@ -94,6 +94,9 @@ impl<'a> EngineStateTables<'a> {
     }
 
     /// Keeps the release ids up to `last` from being given out.
+    ///
+    /// The next id normally follows the newest stored release. A restored backup or a rebuilt state may lack releases
+    /// whose ids are in use elsewhere, as in the names of the state's folders.
     pub fn skip_release_ids(&self, last: ReleaseId) -> Result<()> {
         let last = last.max(self.last_skipped_release_id()?);
         self.settings.set(USED_RELEASE_IDS, &last)
@@ -170,6 +173,7 @@ impl EngineStateTables<'_> {
         self.settings.set(LOST_RUNS, lost_runs)
     }
 
+    /// Writes a release, and the DORA record that summarises it.
     pub fn put_release(&self, release: &Release) -> Result<()> {
         self.releases.save(release)?;
         self.dora_records.save(release.id, &DoraRecord::from(release))
@@ -183,6 +187,7 @@ impl EngineStateTables<'_> {
         self.targets.put_mark(key, mark)
     }
 
+    /// Writes a whole run with its jobs, in place of any stored run with that id.
     pub fn put_run(&self, run: &Run) -> Result<()> {
         self.runs.delete(run.id)?;
         self.runs.insert(run)?;

@@ -1,4 +1,7 @@
 //! For each fingerprint that the first branch has moved on from, the last commit that had it.
+//!
+//! A promotion is rendered from that commit: it is the newest at which Git still described what the source environment
+//! has proved. The fingerprint meant here is a spec's `subject`, which also covers the files that its scripts may read.
 
 use super::Result;
 use super::sql::{Json, Sql, json_column};
@@ -39,12 +42,14 @@ impl FingerprintTable<'_> {
         })
     }
 
+    /// Records a fingerprint's last commit. The row is made anew, so it gets a larger [`LastCommit::order`] than any
+    /// other.
     pub fn set_last_commit(&self, key: FingerprintKey, commit: &Commit) -> Result<()> {
         let statement = "INSERT OR REPLACE INTO fingerprints (key, data) VALUES (?, ?)";
         self.sql.execute(statement, (key.to_column(), Json(commit)))
     }
 
-    /// Writes a last commit that was recorded elsewhere, with the place that it had there.
+    /// Writes a last commit that comes from the record in Git, and keeps the [`LastCommit::order`] that it has there.
     pub fn put_last_commit(&self, key: FingerprintKey, order: i64, commit: &Commit) -> Result<()> {
         self.sql.execute("INSERT OR REPLACE INTO fingerprints VALUES (?, ?, ?)", (order, key.to_column(), Json(commit)))
     }

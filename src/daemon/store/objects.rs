@@ -21,6 +21,9 @@ impl ObjectTable<'_> {
     /// Copies in whatever of `tree` is not stored yet.
     ///
     /// `stored` is a tree that is known to be stored. The entries that the two trees share need not be looked up.
+    ///
+    /// The contents of files are read from `source`. If that fails, the error is
+    /// [`StoreError::Files`](super::StoreError::Files).
     pub fn import(&self, tree: &Tree, stored: Option<&Tree>, source: &dyn Objects) -> Result<()> {
         self.recent_imports.record(tree.id());
         self.copy_folder(tree, stored, source)
@@ -40,6 +43,7 @@ impl ObjectTable<'_> {
                 (Entry::Folder(inner), Some(Entry::Folder(old))) => self.copy_folder(inner, Some(old), source)?,
                 (Entry::Folder(inner), _) => self.copy_folder(inner, None, source)?,
                 (Entry::File(file), _) => self.copy_file(file.id, source)?,
+                // These are whole in their folder's own bytes.
                 (Entry::Link(_) | Entry::MissingSubmodule(_), _) => {}
             }
         }

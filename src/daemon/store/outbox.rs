@@ -17,7 +17,8 @@ const FINISHED_MESSAGES_KEPT: i64 = 5000;
 pub struct OutboxMessage {
     #[serde(skip)]
     pub id: u64,
-    /// The name of the `notification` entity that says where to send it.
+    /// The name of the route to send it to. That is the name of its `notification` entity, with `#2` and so on for
+    /// further addresses.
     pub route: String,
     pub message: Message,
     pub state: OutboxState,
@@ -26,6 +27,7 @@ pub struct OutboxMessage {
     pub due: Time,
     /// Until when the receiving service has asked belay to wait.
     pub not_before: Time,
+    /// Why the last try failed, if it did.
     pub problem: Option<String>,
 }
 

@@ -15,8 +15,9 @@ use crate::model::catalog::Remembered;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RefRecord {
     pub commit_id: String,
-    /// `None` for a branch that is gone, and for a tag with nothing left to do.
+    /// The commit that belay deploys from. `None` for a branch that is gone, and for a tag with nothing left to do.
     pub active: Option<Commit>,
+    /// What the files that are broken at this tip held when they were last valid.
     pub remembered: Remembered,
     /// The ref's latest tips, oldest first, if the source is shallow and so forgets them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -64,7 +64,7 @@ impl ReleaseTable<'_> {
         self.sql.rows("SELECT id FROM releases", [], read_id)
     }
 
-    /// Lists a target's releases, oldest first.
+    /// Lists the ids of a target's releases, oldest first.
     pub fn ids_of(&self, target: &TargetId) -> Result<Vec<ReleaseId>> {
         self.sql.rows(
             &format!("SELECT id FROM releases WHERE {OF_TARGET} ORDER BY id"),
@@ -88,7 +88,9 @@ impl ReleaseTable<'_> {
     }
 
     /// Returns the oldest of a target's last `count` successful releases, counting back from the release `up_to`.
-    /// Releases that were rolled back do not count.
+    ///
+    /// Releases that were rolled back do not count. For example, if 3, 5, 8 and 9 have succeeded, a `count` of 2 up to
+    /// 8 gives 5.
     pub fn oldest_of_last(&self, target: &TargetId, count: usize, up_to: ReleaseId) -> Result<Option<ReleaseId>> {
         let query = format!(
             "SELECT id FROM releases JOIN shipments USING (id)
@@ -101,8 +103,8 @@ impl ReleaseTable<'_> {
 
     /// Deletes some of a target's releases.
     ///
-    /// When the last release with a fingerprint goes, the fingerprint's last commit is forgotten too, unless
-    /// `is_under_way` holds for that release.
+    /// When the last release with a fingerprint goes, that fingerprint's row in `fingerprints` goes too, as there is
+    /// nothing left to promote with it. The row stays if `is_under_way` holds for the release.
     pub fn delete(&self, target: &TargetId, ids: &[ReleaseId], is_under_way: impl Fn(&Release) -> bool) -> Result<()> {
         let mut deleted_fingerprints = HashSet::new();
         for id in ids {
@@ -115,6 +117,7 @@ impl ReleaseTable<'_> {
             }
         }
 
+        // `recipe` is the stored key of a release's spec.
         let query = format!("SELECT data ->> '$.recipe.subject' FROM releases WHERE {OF_TARGET}");
         let remaining: Vec<Option<String>> = self.sql.rows(&query, target_parameters(target), |row| row.get(0))?;
         let fingerprints = FingerprintTable { sql: self.sql };

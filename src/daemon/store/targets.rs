@@ -11,11 +11,15 @@ use crate::model::catalog::TargetId;
 /// A target's state as it is stored, with its releases by id.
 #[derive(Serialize, Deserialize)]
 pub struct TargetRow {
+    /// The last successful release that nobody rolled back.
     pub good: Option<ReleaseId>,
+    /// A release whose changes are on the target instead: it is being deployed or undone, or has failed and was left.
     #[serde(rename = "stray")]
     pub unconfirmed_release: Option<ReleaseId>,
     pub paused: Option<Pause>,
+    /// Why a person has to look at the target.
     pub attention: Option<String>,
+    /// From when to when releases that have since been undone were last on the target.
     pub disturbed: Option<(Time, Time)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bars: Vec<Bar>,

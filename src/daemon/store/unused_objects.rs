@@ -57,12 +57,17 @@ impl UnusedObjects<'_> {
     }
 
     /// Lists the objects that no stored record and none of `roots` leads to, each folder before what is in it.
+    ///
+    /// `roots` are the snapshots that are in use although no row names them. Call [`Self::watch_imports`] on the
+    /// writer's connection first. Call this on another connection, as it opens a transaction of its own.
     pub fn find(&self, roots: Vec<ObjectId>) -> Result<Vec<ObjectId>> {
         let sql = self.objects.sql;
         sql.begin()?;
         let mut snapshots = self.snapshots_in_records()?;
         snapshots.extend(roots);
         let used = self.reachable_from(snapshots)?;
+        // A folder is stored after its contents, so newest first lists it before them. Deleting in that order keeps
+        // every stored folder complete, even if the deleting stops halfway.
         let mut ids: Vec<ObjectId> = sql.rows("SELECT id FROM objects ORDER BY rowid DESC", [], |row| {
             Ok(ObjectId::from_bytes(row.get_ref(0)?.as_blob()?))
         })?;
