@@ -15,6 +15,7 @@ pub fn is_same_repository(watched: &str, other: &str) -> bool {
     is_same_address(watched, other) || remote_of(watched).is_some_and(|remote| is_same_address(&remote, other))
 }
 
+/// Tells whether two addresses name one repository, as `git@host:a/b.git` and `https://host/a/b` do.
 pub fn is_same_address(one: &str, other: &str) -> bool {
     normalize(one) == normalize(other)
 }
@@ -37,6 +38,7 @@ pub fn has_same_host(one: &str, other: &str) -> bool {
     }
 }
 
+/// Returns the form in which addresses are compared: a URL's host and path, or a local path with its links resolved.
 fn normalize(location: &str) -> String {
     let location = location.strip_prefix("file://").unwrap_or(location);
     if is_url(location) {

@@ -72,6 +72,7 @@ impl Checkout {
         self.is_ref_in("refs/heads/", name) || self.is_ref_in("refs/remotes/", name)
     }
 
+    /// Tells whether `name`, with or without `prefix`, is a ref under that prefix.
     fn is_ref_in(&self, prefix: &str, name: &str) -> bool {
         let short_name = name.strip_prefix(prefix).unwrap_or(name);
         !name.contains(['~', '^', '{']) && self.resolve(&format!("{prefix}{short_name}")).is_ok()
@@ -148,6 +149,8 @@ fn wait_for_working_tree(reading: Option<JoinHandle<io::Result<Folder>>>) -> Res
 fn read_working_tree(root: &Path, committed: &Tree, hash_kind: gix::hash::Kind) -> io::Result<Folder> {
     let mut files: BTreeSet<PathBuf> = folder::list_files(root, Gitignore::Obey)?.into_iter().collect();
     let mut missing_submodules = BTreeMap::new();
+    // A committed file stays in Git even if .gitignore covers it, and a submodule that is not checked out is not
+    // deleted.
     committed.walk(&mut |path, entry| {
         if matches!(entry, Entry::MissingSubmodule(_)) {
             missing_submodules.insert(path.to_owned(), entry.clone());

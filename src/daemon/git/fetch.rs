@@ -27,6 +27,7 @@ pub(super) struct FetchRequest {
     /// The mirror.
     pub folder: PathBuf,
     pub refs: WatchedRefs,
+    /// What earlier listings have decided about the first branch.
     pub settled: PinnedRefs,
     pub credentials: Credentials,
 }
@@ -47,7 +48,8 @@ pub(super) struct Fetched {
     pub refs: BTreeMap<RefName, String>,
 }
 
-/// Fetches as Git would. After a failure with a login, that means following a redirect, or asking a credential helper.
+/// Fetches the watched refs. If that fails with a login, it tries what Git would have done by itself: it follows a
+/// redirect, or lets a credential helper supply the password.
 pub(super) fn fetch(request: &FetchRequest) -> Result<Fetched, FetchError> {
     let endpoint = Endpoint::new(&request.url, &request.credentials)?;
     let error = match fetch_from(&endpoint, request) {
@@ -71,6 +73,7 @@ pub(super) fn fetch(request: &FetchRequest) -> Result<Fetched, FetchError> {
     Err(error)
 }
 
+/// Fetches from where the repository has moved to. If the login could not go along, a failure says so.
 fn fetch_after_redirects(endpoint: &Endpoint, request: &FetchRequest) -> Result<Fetched, FetchError> {
     let moved = endpoint.follow_redirects(&request.credentials)?;
     match fetch_from(&moved, request) {
@@ -94,7 +97,9 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    /// Lists the remote's refs, picks the watched ones, and downloads what the mirror lacks of them.
     fn run(&self) -> Result<Fetched, Failure> {
+        // The remote's kind of hash is not known yet. If it is not SHA-1, `download_missing` makes the mirror again.
         let mut mirror = match self.open_mirror() {
             Ok(mirror) => mirror,
             Err(_) => self.rebuild_mirror(gix::hash::Kind::Sha1)?,
@@ -195,6 +200,7 @@ impl Attempt<'_> {
         Ok(outcome.ref_map.remote_refs)
     }
 
+    /// Describes the remote to gix. No tag is fetched unless `refspecs` names it.
     fn remote<'r>(&self, mirror: &'r gix::Repository, refspecs: &[String]) -> gix::Result<gix::Remote<'r>> {
         mirror
             .remote_at(self.endpoint.url.as_str())?
@@ -220,7 +226,7 @@ fn tip_of(reference: &Ref) -> Option<(RefName, gix::ObjectId)> {
     Some((name, id.to_owned()))
 }
 
-/// Returns the branch that the remote's HEAD names.
+/// Returns the branch that the remote's HEAD names, even if that branch has no commit yet.
 fn default_branch(advertised: &[Ref]) -> Option<String> {
     advertised.iter().find_map(|reference| match reference {
         Ref::Symbolic { full_ref_name, target, .. } | Ref::Unborn { full_ref_name, target }
@@ -256,7 +262,9 @@ fn git_config(request: &FetchRequest, endpoint: &Endpoint) -> Vec<String> {
     config
 }
 
-/// Returns `None` if the environment's own command for ssh is to be used.
+/// Returns a command for ssh that never prompts, with the configured key and known hosts.
+///
+/// Returns `None` if neither is configured and `GIT_SSH_COMMAND` or `GIT_SSH` names a command, which is then used.
 pub(super) fn ssh_command(credentials: &Credentials) -> Option<String> {
     let has_ssh_flags = credentials.ssh_key.is_some() || credentials.known_hosts.is_some();
     let environment_names_ssh = std::env::var_os("GIT_SSH_COMMAND").is_some() || std::env::var_os("GIT_SSH").is_some();

@@ -84,6 +84,7 @@ impl FailedFetch {
     }
 }
 
+/// Takes any token or password that `url` holds out of a message.
 pub(super) fn hide_login(message: &str, url: &str) -> String {
     let message = message.replace(url, &redact(url));
     // The transport may quote the URL in another form.

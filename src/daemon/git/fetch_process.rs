@@ -23,7 +23,7 @@ const LARGEST_OUTPUT: u64 = 256 << 20;
 
 type Answer = Result<Fetched, FetchError>;
 
-/// Is the child process: reads a request, fetches, and answers.
+/// Does the whole work of the child process: reads a request, fetches, and answers.
 pub fn fetch_for_parent() -> io::Result<()> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
@@ -62,6 +62,7 @@ pub(super) fn fetch_in_child(request: &FetchRequest) -> Result<Fetched, FailedFe
     })
 }
 
+/// Starts `belay fetch` in a process group of its own, so that one signal ends it along with its helpers.
 fn spawn(request: &FetchRequest) -> io::Result<Child> {
     let mut command = process::own_command("fetch");
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -18,8 +18,10 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Reads the folders among `parts` as a commit would, obeying .gitignore, and the files among
-    /// `parts` and `named` whatever .gitignore says. All are absolute paths inside `root`.
+    /// Reads part of the folder `root` as a snapshot. All paths are absolute, and inside `root`.
+    ///
+    /// `parts` are the files and folders to read. Within those folders .gitignore is obeyed, as it is for a commit.
+    /// `named` are the paths that a person has asked about; the files among them are read whatever .gitignore says.
     pub fn read(root: &Path, parts: &[PathBuf], named: &[PathBuf]) -> io::Result<Self> {
         let named_files = named.iter().filter(|path| path.is_file());
         let mut files = Vec::new();
@@ -81,6 +83,7 @@ fn read_entry(path: &Path, hash_kind: gix::hash::Kind) -> io::Result<Option<Entr
     Ok(Some(Entry::File(File { id, executable: owner_may_execute })))
 }
 
+/// Returns the id that Git gives a file with this content.
 fn blob_id(hash_kind: gix::hash::Kind, length: u64, mut content: impl Read) -> io::Result<ObjectId> {
     let mut hasher = gix::hash::io::Write::new(io::sink(), hash_kind);
     hasher.hash.update(&gix::objs::encode::loose_header(gix::objs::Kind::Blob, length));

@@ -23,7 +23,8 @@ const SHA256_DIGITS: usize = 64;
 
 /// Returns the folder that `path` links to, or `None` if `path` is not a git-sync link.
 ///
-/// A link to a folder of plain files counts too. A link to an ordinary repository does not.
+/// A link to a folder of plain files counts too, unless the path has held a repository before. A link to an ordinary
+/// repository does not.
 pub(super) fn link_target(path: &Path, settled: &PinnedRefs) -> Result<Option<PathBuf>, SourceError> {
     let target = path.canonicalize().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
@@ -52,6 +53,7 @@ fn commit_id(target: &Path) -> Option<&str> {
 pub(super) struct GitSyncLink {
     /// The link's last target, and what was read there.
     last_read: Option<(PathBuf, Arc<Folder>)>,
+    /// When FETCH_HEAD was last written with an answer in it. It is remembered, as the file is empty during a fetch.
     last_fetch: Option<SystemTime>,
 }
 
@@ -65,6 +67,7 @@ impl GitSyncLink {
         self.last_read = Some((target.into(), folder.clone()));
 
         let first_branch = config.refs.choose_first_branch(None, &[]);
+        // A plain folder has no commit, so the hash of its files stands in for the id.
         let id = match commit_id(target) {
             Some(id) => id.to_owned(),
             None => folder.tree.id().to_string(),
@@ -80,8 +83,11 @@ impl GitSyncLink {
         })
     }
 
-    /// Git empties FETCH_HEAD when a fetch starts, and fills it if the remote answers, even with no new commit.
-    /// Where that file cannot be read, only a move of the link shows that git-sync is alive.
+    /// Finds out when git-sync last reached its repository.
+    ///
+    /// Git empties FETCH_HEAD when a fetch starts, and fills it if the remote answers, even with no new commit. Where
+    /// that file cannot be read, only a move of the link shows that git-sync is alive. It is then never called overdue,
+    /// since there may just have been no commit.
     fn last_sync(&mut self, link: &Path, git: Option<&GitReader>) -> LastSync {
         if let Some(git) = git
             && let Ok(fetch_head) = git.repository.common_dir().join("FETCH_HEAD").metadata()
@@ -98,6 +104,7 @@ impl GitSyncLink {
     }
 }
 
+/// Reads the files of `target`, which `link` points to. Fails if git-sync has moved the link meanwhile.
 fn read_linked_folder(link: &Path, target: &Path, subfolder: &Path) -> Result<Folder, SourceError> {
     let root = target.join(subfolder);
     let hash_kind = match commit_id(target) {
@@ -143,7 +150,8 @@ impl Reader for GitSyncReader {
         Ok((commit, tree))
     }
 
-    /// The commit's signature would not vouch for the folder's files.
+    /// Returns `None` always. The files are read from the folder and not from Git, so the commit's signature would not
+    /// vouch for them.
     fn signature(&self, _: &str) -> Option<(Vec<u8>, Vec<u8>)> {
         None
     }

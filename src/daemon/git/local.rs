@@ -43,6 +43,7 @@ impl LocalRepository {
         ]
     }
 
+    /// Lists the watched refs of the repository at `path`. `mirror` is used only if its refs are kept in a reftable.
     pub fn list(&mut self, path: &Path, config: &SourceConfig, mirror: &mut Mirror) -> Result<Listing, SourceError> {
         let repository = self.open(path)?;
         if uses_reftable(&repository) {
@@ -78,7 +79,9 @@ impl LocalRepository {
             config.refs.select(&config.settled, default_branch.as_deref(), references);
         let mut refs = resolve_to_commits(&repository, refs);
 
-        // The first listing that finds a commit decides for good whether a detached HEAD counts.
+        // The first listing that finds a commit decides for good whether a detached HEAD stands for the first branch.
+        // So a checkout that starts out detached is followed, while checking out an old commit in one that started on a
+        // branch deploys nothing.
         let detached = detached_commit(&repository, head);
         let mut settled = config.settled.clone();
         if settled.follows_detached.is_none() && (detached.is_some() || !refs.is_empty()) {
@@ -120,6 +123,8 @@ fn default_branch(repository: &gix::Repository, head: &gix::Head, references: &R
     name_after("refs/heads/", head.referent_name()?)
 }
 
+/// Returns the branch that `origin/HEAD` names.
+///
 /// Returns `None` for a bare repository or a linked worktree, where HEAD says which branch is meant.
 fn default_branch_of_origin(repository: &gix::Repository) -> Option<String> {
     let is_main_checkout = repository.workdir().is_some() && repository.git_dir() == repository.common_dir();
@@ -164,6 +169,7 @@ pub(super) fn uses_reftable(repository: &gix::Repository) -> bool {
     repository.common_dir().join("reftable").is_dir()
 }
 
+/// Words the failure to open `path`. If it is a folder within a repository, the hint gives the flags for that.
 fn not_a_repository(path: &Path, error: &gix::Error) -> SourceError {
     let absolute = path.canonicalize().unwrap_or_else(|_| path.into());
     let enclosing_root = absolute.ancestors().skip(1).find(|folder| folder.join(".git").exists());

@@ -41,6 +41,7 @@ impl Credentials {
         self.token.is_some() || self.token_file.is_some()
     }
 
+    /// Returns the token. The file is preferred to a token that was given directly.
     fn read_token(&self) -> Result<Option<String>, FetchError> {
         let Some(file) = &self.token_file else { return Ok(self.token.clone()) };
         match std::fs::read_to_string(file) {
@@ -144,7 +145,8 @@ fn redirect_target(requested: &Url, response: &Response) -> Option<Url> {
     requested.join(location).ok()
 }
 
-/// A host's usual ports for http and https count as one server.
+/// Tells whether a redirect stays on one server. A host's usual ports for http and https count as one, as `Url::port`
+/// is `None` for both.
 fn is_same_server(from: &Url, to: &Url) -> bool {
     from.host() == to.host() && from.port() == to.port()
 }

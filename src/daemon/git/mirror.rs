@@ -30,6 +30,7 @@ impl Mirror {
     pub fn list(&mut self, url: &str, config: &SourceConfig) -> Result<Listing, SourceError> {
         check_transport(url, &config.credentials)?;
         let folder = self.folder_for(url);
+        // A mirror that has failed a read, or has grown slow, is deleted. The fetch below makes it again.
         if self.cache.take_damage_report() || pack_files(&folder).len() > MOST_PACK_FILES {
             let _ = std::fs::remove_dir_all(&folder);
         }
@@ -47,7 +48,7 @@ impl Mirror {
         Ok(Listing { first_branch, settled: config.settled.clone(), refs, reader })
     }
 
-    /// The name leaves out any token in the URL, so a new token keeps the mirror.
+    /// Returns the folder of a URL's mirror. Its name leaves out any token in the URL, so a new token keeps the mirror.
     fn folder_for(&self, url: &str) -> PathBuf {
         let hash = ObjectId::sha256(redact(url).as_bytes()).to_string();
         self.parent.join(&hash[..16])

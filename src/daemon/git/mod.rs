@@ -86,14 +86,18 @@ pub struct SourceConfig {
     /// The watched folder, from the repository's root.
     pub subfolder: PathBuf,
     pub credentials: Credentials,
+    /// What earlier listings have decided about the first branch.
     pub settled: PinnedRefs,
-    /// The state's last commit, if a person has said that this source carries on from it.
+    /// The value of `--continue-from`. By naming the state's last commit, a person says that this source is the same
+    /// project, although it looks like another.
     pub continues_from: Option<String>,
 }
 
 /// The watched refs at one moment, and the means to read their commits.
 pub struct Listing {
+    /// The branch that gates and manual runs come from. `refs` lacks it if it is gone, or has no commit yet.
     pub first_branch: String,
+    /// What has been decided about the first branch, this listing included. The writer stores it for the next start.
     pub settled: PinnedRefs,
     /// Each ref's commit id.
     pub refs: BTreeMap<RefName, String>,
@@ -108,10 +112,13 @@ pub trait Reader: Objects + Send {
     /// Returns a commit's signature, and the bytes that it covers.
     fn signature(&self, id: &str) -> Option<(Vec<u8>, Vec<u8>)>;
 
-    /// Tells whether `new` is known not to descend from `old`.
+    /// Tells whether moving a ref from `old` to `new` has rewritten its history, as a force-push does.
+    ///
+    /// A source that cannot tell, such as a shallow clone, answers false. So this is not the opposite of
+    /// [`Self::is_ancestor`].
     fn rewrites(&self, old: &str, new: &str) -> bool;
 
-    /// Returns `None` for a commit that the source does not hold.
+    /// Returns a commit's parents and authors, or `None` for a commit that the source does not hold.
     fn header(&self, _id: &str) -> Option<CommitHeader> {
         None
     }

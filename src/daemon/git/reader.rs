@@ -21,7 +21,8 @@ const DEEPEST_FOLDER: usize = 128;
 const LONGEST_MESSAGE: usize = 16 << 10;
 /// Seconds since the epoch. A commit may claim any time, and a later one than this could not be written as a date.
 const LATEST_COMMIT_TIME: i64 = 1 << 37;
-/// A push of more commits than this is taken for a rewrite, which only affects the record.
+/// A push of more commits than this is taken for a force-push. That is only logged and listed, and changes no
+/// deployment.
 const LONGEST_PUSH: usize = 10_000;
 
 /// Folders by their Git id, so that a commit costs what it changed.
@@ -96,7 +97,7 @@ impl GitReader {
         Some(describe(&self.find_commit(id)?, tree))
     }
 
-    /// Returns `None` if the commit lacks the watched folder.
+    /// Reads a commit and its watched folder. Returns `None` if the commit lacks that folder.
     fn read_commit(&self, id: &str) -> Result<Option<(Commit, Arc<Tree>)>, Failure> {
         let commit = self.repository.find_commit(gix::ObjectId::from_hex(id.as_bytes())?)?;
         let Some(watched_folder) = self.find_watched_folder(&commit)? else { return Ok(None) };
@@ -174,6 +175,7 @@ impl GitReader {
         Ok(tree)
     }
 
+    /// Reads a submodule as a folder. One that is not on this machine is entered as missing, which is no error.
     fn read_submodule(&self, commit: gix::ObjectId, path: &Path, cache: &mut TreeCache) -> Result<Entry, Failure> {
         let Some(submodule) = self.open_submodule(commit, path) else {
             return Ok(Entry::MissingSubmodule(ObjectId::from_bytes(commit.as_bytes())));
@@ -287,11 +289,13 @@ fn cached(cache: &TreeCache, id: gix::ObjectId) -> Option<Arc<Tree>> {
     cache.get(&id)?.upgrade()
 }
 
-/// Git itself refuses these names. Written out, they would land outside the workspace.
+/// Tells whether a file's name is one that Git itself refuses. Written out, such a file could land outside the
+/// workspace, or in a `.git` folder.
 fn is_forbidden_name(name: &OsStr) -> bool {
     name.as_bytes().contains(&b'/') || ["", ".", "..", ".git"].iter().any(|bad| name.eq_ignore_ascii_case(bad))
 }
 
+/// Converts Git's commit to belay's, whose files are in the snapshot `tree`. A long message is cut short.
 fn describe(commit: &gix::Commit, tree: ObjectId) -> Commit {
     let mut described = Commit::without_history(commit.id.to_string(), tree);
     if let Ok(author) = commit.author() {

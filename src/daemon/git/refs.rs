@@ -11,6 +11,7 @@ use crate::daemon::record::branch::DEFAULT_BRANCH;
 /// deleting a branch or checking out another never changes what is deployed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PinnedRefs {
+    /// Without `--branch`, the branch that was first found to be the repository's default.
     pub default_branch: Option<String>,
     /// The first `--branch`, and the branch that it came to mean. A glob may match others later.
     #[serde(default)]
@@ -42,6 +43,7 @@ pub(super) struct Selection<T> {
 }
 
 impl WatchedRefs {
+    /// Tells whether a ref is watched.
     pub fn includes(&self, name: &RefName, first_branch: &str) -> bool {
         match name {
             RefName::Branch(name) if self.may_be_record(name, first_branch) => false,
@@ -83,7 +85,7 @@ impl WatchedRefs {
                 branches.push(branch.as_str());
             }
         }
-        // Some hosts make the first branch that is pushed the default one.
+        // Some hosts make the first branch that is pushed the default one, and that may be the record's.
         let default = default.filter(|branch| !self.is_record(branch));
         let first_branch = match self.settled_first_branch(settled, &branches) {
             Some(branch) => branch.to_owned(),
@@ -120,6 +122,9 @@ impl WatchedRefs {
     }
 
     /// Picks a first branch afresh, given the repository's default branch and the branches that exist.
+    ///
+    /// If the first `--branch` is a glob, the default branch is preferred among its matches. If nothing matches, the
+    /// pattern itself is returned, and belay reports that this branch has no commits yet.
     pub(super) fn choose_first_branch(&self, default: Option<&str>, existing: &[&str]) -> String {
         let Some(pattern) = self.first_pattern() else { return guess_default_branch(default, existing).to_owned() };
         let first_filter = NameFilter::try_from(vec![pattern.to_owned()]).unwrap_or_default();
@@ -134,7 +139,9 @@ impl WatchedRefs {
     }
 }
 
-/// Prefers a branch that exists, as a bare repository's HEAD often names a branch that nobody has pushed.
+/// Picks the first branch when there is no `--branch`: `default`, `main`, `master`, or else the only branch.
+///
+/// It prefers a branch that exists, as a bare repository's HEAD often names a branch that nobody has pushed.
 fn guess_default_branch<'a>(default: Option<&'a str>, existing: &[&'a str]) -> &'a str {
     for candidate in default.into_iter().chain(["main", "master"]) {
         if existing.contains(&candidate) {

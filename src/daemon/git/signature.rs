@@ -75,7 +75,8 @@ fn split_options(text: &str) -> Vec<&str> {
     options
 }
 
-/// An option that belay does not understand allows nothing.
+/// Tells whether one option of a key lets it sign commits at `now`. An option that belay does not understand allows
+/// nothing.
 fn option_allows(option: &str, now: Time, local_zone: &TimeZone) -> bool {
     let Some((name, value)) = option.split_once('=') else { return option.is_empty() };
     let value = value.trim_matches('"');

@@ -38,6 +38,7 @@ pub fn watch(
     Ok(waker)
 }
 
+/// Lists the source, waits for a wake-up or the next poll, and lists it again, until `deliver` returns false.
 fn keep_listing(
     mut source: Source,
     poll: Duration,
@@ -53,9 +54,11 @@ fn keep_listing(
             return;
         }
         file_events.follow(&source);
+        // Backing off spares a remote that is in trouble. A local source needs no sparing.
         let is_local = source.path().is_some();
         let pause = if is_local { poll } else { back_off(poll, failures) };
         if wake_ups.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            // Each poll opens the repository again, in case it was replaced without a file event.
             source.local.close();
         }
     }
@@ -117,6 +120,7 @@ fn folders_to_watch(source: &Source) -> Vec<WatchedFolder> {
     existing
 }
 
+/// Starts to watch folders. A failure is only logged, as polling still finds every commit.
 fn start_watcher(source: &Source, folders: &[WatchedFolder], waker: Waker) -> Option<RecommendedWatcher> {
     let source_name = source.path().and_then(|path| path.file_name().map(OsStr::to_owned));
     let refs = source.config.refs.clone();
@@ -144,6 +148,10 @@ fn warn_of_polling(error: &notify::Error) {
     tracing::warn!("cannot watch for commits, so they are found by polling: {error}");
 }
 
+/// Tells whether a file event calls for a listing. An error does, as events may have been lost.
+///
+/// `source_name` is the last part of the source's path. An event for that name means that the source may have been
+/// replaced.
 fn may_show_a_commit(event: &notify::Result<notify::Event>, source_name: Option<&OsStr>, refs: &WatchedRefs) -> bool {
     let Ok(event) = event else { return true };
     // Listing the refs reads them, and must not cause another listing.
@@ -155,6 +163,7 @@ fn may_show_a_commit(event: &notify::Result<notify::Event>, source_name: Option<
     event.need_rescan() || event.paths.iter().any(|path| holds_watched_refs(path) || is_the_source(path))
 }
 
+/// Tells whether a path is the ref of the record's branch. belay moves that itself, and deploys nothing from it.
 fn is_the_records_ref(path: &Path, refs: &WatchedRefs) -> bool {
     let branches = [Some(DEFAULT_BRANCH), refs.record_branch.as_deref()];
     branches
@@ -163,6 +172,7 @@ fn is_the_records_ref(path: &Path, refs: &WatchedRefs) -> bool {
         .any(|branch| refs.is_record(branch) && path.ends_with(format!("refs/heads/{branch}")))
 }
 
+/// Tells whether a path is a ref, or one of the files in which Git keeps refs. A lock file is neither.
 fn holds_refs(path: &Path) -> bool {
     if path.extension().is_some_and(|extension| extension == "lock") {
         return false;
