@@ -21,12 +21,14 @@ const KEPT_PLANS: usize = 4;
 /// How much a subject differs between two points, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Difference {
+    /// The two snapshots are identical.
     SameFiles,
     /// Only files that have nothing to do with the subject differ.
     Unrelated,
-    /// Only files that the subject's scripts might read, with nothing to show that they do.
+    /// Only loose files differ. The subject's scripts might read them, but nothing shows that they do.
     LooseFiles,
-    /// A program, or a file whose name occurs in a script. The subject's scripts are likely to use it.
+    /// A loose file differs that the subject's scripts are likely to use: it is executable, or its name or a folder's
+    /// occurs in a script.
     LikelyFiles,
     Change,
     /// The subject did not exist at the earlier point.
@@ -37,6 +39,7 @@ pub(super) enum Difference {
 #[derive(Default)]
 pub struct Differences(RefCell<HashMap<Question, Difference>>);
 
+/// The key of one cached [`Difference`].
 #[derive(PartialEq, Eq, Hash)]
 struct Question {
     /// A digest of all else that the answer depends on.
@@ -52,14 +55,17 @@ pub(super) struct Comparer<'a> {
     origin: &'a Origin,
     subjects: &'a [Subject],
     answers: &'a Differences,
+    /// The [`Question::context`] of every question that this comparer asks.
     context: ObjectId,
     /// The revisions that were planned last, newest first.
     latest: RefCell<VecDeque<Rc<Planned>>>,
 }
 
+/// A snapshot from some point in history, with its pipelines planned.
 struct Planned {
     revision: Arc<Revision>,
-    /// The run's pipeline, if the run's inputs choose its targets.
+    /// The run's pipeline, planned again with the run's inputs. `None` unless those inputs choose its targets or
+    /// stages.
     shaped: Option<Plan>,
 }
 
@@ -67,13 +73,15 @@ struct Planned {
 enum Found<'a> {
     Absent,
     Broken,
+    /// The target's one job, or all the jobs that have no target.
     Contents(Vec<&'a JobContent>),
 }
 
 impl<'a> Comparer<'a> {
     pub fn new(history: &'a History, origin: &'a Origin, subjects: &'a [Subject], answers: &'a Differences) -> Self {
         let snapshot = &history.run_revision.catalog.tree;
-        // The files that stay as the run has them, while this repository's files vary.
+        // Only this repository's files vary; the others stay as the run has them. An answer holds only for those same
+        // files, so their hash is part of the cache's key.
         let held_fixed = if history.mount.is_some() {
             Some(snapshot.id())
         } else if let Some(Entry::Folder(other_repositories)) = mounts_of(snapshot) {
@@ -137,6 +145,7 @@ impl<'a> Comparer<'a> {
         Some(planned)
     }
 
+    /// Tells how a subject differs between two planned snapshots whose files are known to differ.
     fn compare(&self, subject: &Subject, old: &Planned, new: &Planned) -> Difference {
         let (before, after) = match (self.find(subject, old), self.find(subject, new)) {
             (Found::Absent, Found::Absent) => return Difference::Unrelated,
@@ -155,6 +164,8 @@ impl<'a> Comparer<'a> {
         greatest
     }
 
+    /// Looks a subject up in a planned snapshot. If an error stops every pipeline, a subject that is missing counts as
+    /// broken.
     fn find<'p>(&self, subject: &Subject, planned: &'p Planned) -> Found<'p> {
         let revision = &planned.revision;
         let own_plan = match (&planned.shaped, revision.plans.get(&self.origin.pipeline)) {
@@ -229,7 +240,11 @@ fn compare_loose_files(old: &Revision, new: &Revision, content: &JobContent) -> 
     difference
 }
 
-/// Lists the artifacts that Git gives the service in a promotion's source, whose overrides may choose the version.
+/// Lists the artifacts that Git gives the service in the environment that it is promoted from. The list is empty if the
+/// subject is no promotion.
+///
+/// An override for staging may choose the version that production gets. A commit that edits it then changes production
+/// too, although production's own definition stays the same.
 fn source_versions(subject: &Subject, revision: &Revision) -> Vec<Value> {
     let Some(promoted) = &subject.target else { return Vec::new() };
     let Some(source) = &subject.source else { return Vec::new() };

@@ -22,6 +22,8 @@ pub(super) const MOST_COMMITS: usize = 20_000;
 pub(super) enum Start {
     /// Nothing has been deployed yet.
     Nothing,
+    /// What is live: the commit of the watched repository that was deployed, and its stored snapshot. The snapshot can
+    /// be read even if a force-push has taken the commit away.
     Live {
         commit: String,
         snapshot: ObjectId,
@@ -50,13 +52,15 @@ pub(super) enum Point {
 pub(super) struct History<'a> {
     store: &'a Store,
     reader: Option<&'a dyn Reader>,
-    /// The tips that belay has kept of a shallow clone.
+    /// The tips that belay has kept of a shallow clone, oldest first.
     seen: &'a [SeenCommit],
+    /// The commit that the run deploys, read and planned.
     pub run_revision: &'a Arc<Revision>,
     /// For another repository than the watched one, its folder in a snapshot.
     pub mount: Option<String>,
     /// For another repository, its newest commit.
     newest: Option<&'a str>,
+    /// A cache for [`Self::header`], by commit id.
     headers: RefCell<HashMap<String, Option<CommitHeader>>>,
 }
 
@@ -70,6 +74,8 @@ impl<'a> History<'a> {
         Self { store, reader, seen, run_revision, mount: None, newest: None, headers: RefCell::default() }
     }
 
+    /// Reads the history of the repository that is mounted at `folder`.
+    ///
     /// `source` is the repository's newest commit and its reader, once it has answered.
     pub fn of_other_repository(
         store: &'a Store,
@@ -93,6 +99,7 @@ impl<'a> History<'a> {
         self.ancestry(self.newest?).find(is_wanted)
     }
 
+    /// Returns a commit's parents and authors, from the repository or else from the tips that belay has kept.
     pub fn header(&self, id: &str) -> Option<CommitHeader> {
         self.headers.borrow_mut().entry(id.to_owned()).or_insert_with(|| self.read_header(id)).clone()
     }
@@ -110,6 +117,7 @@ impl<'a> History<'a> {
         self.seen.iter().find(|seen| seen.id == id)
     }
 
+    /// Tells whether a commit is in the repository, or among the tips that belay has kept.
     pub fn has(&self, id: &str) -> bool {
         self.header(id).is_some() || self.seen_tip(id).is_some()
     }
@@ -151,6 +159,7 @@ impl<'a> History<'a> {
         self.with_other_repositories(files)
     }
 
+    /// Returns this repository's files at a commit, or `None` if they cannot be read.
     fn files_of_commit(&self, id: &str) -> Option<Arc<Tree>> {
         if let Some(seen) = self.seen_tip(id) {
             return self.stored_tree(seen.tree);
@@ -191,6 +200,7 @@ impl<'a> History<'a> {
     }
 }
 
+/// Returns `files` with `mounts` as the folder that holds the other repositories.
 fn replace_mounts(files: Arc<Tree>, mounts: Option<Entry>) -> Arc<Tree> {
     let (_, snapshot) = with_mounts(Commit::without_history("", files.id()), files, mounts);
     snapshot

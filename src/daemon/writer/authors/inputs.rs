@@ -36,10 +36,13 @@ pub(super) fn givers_of_inputs(daemon: &DaemonState, run: &Run, job: &Job) -> Re
 fn inputs_from_other_runs(daemon: &DaemonState, run: &Run, job: &Job, target: &TargetId) -> InputValues {
     let live = daemon.state.ledger.good(target);
     let mut new_inputs = job.expected_inputs(&run.origin, live);
+    // These are the versions that the job carries on from work that it has superseded or retries.
     for pin in job.inherited.values() {
         new_inputs.extend(pin.inputs.clone());
     }
     new_inputs.retain(|name, value| live.is_none_or(|live| live.inputs.get(name) != Some(value)));
+    // Whoever gave these has started this run, and is ruled out for that already. A promotion deploys its source's
+    // values, so there they may be someone else's.
     if job.work.promotion.is_none() {
         // Whoever gave these has started this run.
         new_inputs.retain(|name, _| !run.origin.inputs.contains_key(name));
@@ -52,6 +55,7 @@ fn earlier_origins(daemon: &DaemonState, run: &Run, target: &TargetId) -> Result
     let mut origins = Vec::new();
     for other in daemon.store.releases().targets_of(&target.service)? {
         let releases = daemon.store.releases().list_back_through(&other, |_| false)?;
+        // A promotion only passes inputs on, so whoever started it has not given them.
         let not_promoted = releases.into_iter().filter(|release| release.promoted_from.is_empty());
         origins.extend(not_promoted.map(|release| release.origin));
     }

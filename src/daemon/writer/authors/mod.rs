@@ -52,7 +52,8 @@ impl<'a> AuthorFinder<'a> {
         Self { reader, others, differences }
     }
 
-    /// Gives each approval that has just been opened its authors.
+    /// Gives each approval that has just been opened its authors. Until the repository has answered, this does nothing,
+    /// and no number of votes is enough.
     pub fn find_for_new_approvals(&self, transaction: &mut Transaction) {
         if !transaction.are_tips_current() {
             return;
@@ -61,7 +62,8 @@ impl<'a> AuthorFinder<'a> {
         while self.update(transaction, |_, approval| approval.authors.is_none()) {}
     }
 
-    /// Searches again after a new listing, whose history may reach further back than the last one's.
+    /// Searches again for the approvals whose history could not all be read. Call this after a new listing, whose
+    /// history may reach further back than the last one's.
     pub fn search_again_for_hidden(&self, transaction: &mut Transaction) {
         self.update(transaction, |_, approval| approval.has_hidden_authors);
     }
@@ -73,7 +75,10 @@ impl<'a> AuthorFinder<'a> {
         }
     }
 
-    /// Searches for the approvals that `is_due` picks. Returns whether any approval has changed.
+    /// Finds the authors of the approvals that `is_due` picks, among those that have `self-approval: false` and that a
+    /// job waits for. Returns whether any approval has changed.
+    ///
+    /// A search only adds authors. Someone who was ruled out once stays ruled out.
     fn update(&self, transaction: &mut Transaction, is_due: impl Fn(&Run, &Approval) -> bool) -> bool {
         let daemon = &mut *transaction.daemon;
         let mut found = Vec::new();
@@ -89,6 +94,7 @@ impl<'a> AuthorFinder<'a> {
                     Ok(authors) => authors,
                     Err(error) => {
                         tracing::warn!("cannot find the authors of run {}: {error}", run.id);
+                        // With hidden authors, the approval needs one more vote than usual.
                         Authors { names: names_in(&run.origin.commit), are_some_hidden: true }
                     }
                 };
@@ -101,6 +107,7 @@ impl<'a> AuthorFinder<'a> {
             has_changed |= daemon.state.set_authors(run, &key, authors.names, authors.are_some_hidden);
         }
         if has_changed {
+            // `set_authors` only stores the names. The engine counts the votes again at its next event.
             transaction.decide(Event::Tick);
         }
         has_changed
@@ -133,7 +140,8 @@ impl<'a> AuthorFinder<'a> {
         for job in run.jobs_behind_approval(key) {
             authors.names.extend(givers_of_inputs(daemon, run, job)?);
         }
-        // A push runs a pipeline without targets for its commit, whatever that has changed.
+        // Only a pipeline without targets has this fingerprint. A push runs such a pipeline for its commit, whatever
+        // that has changed, so the commit's author counts.
         if origin.fingerprint.is_some() && matches!(origin.trigger, Trigger::Push | Trigger::Retry) {
             authors.names.extend(names_in(&origin.commit));
         }

@@ -24,6 +24,7 @@ impl Authors {
         self.are_some_hidden |= others.are_some_hidden;
     }
 
+    /// Tells whether it is certain that there is no author.
     fn is_empty(&self) -> bool {
         self.names.is_empty() && !self.are_some_hidden
     }
@@ -32,10 +33,11 @@ impl Authors {
 /// Who has had a hand in a subject since it was last deployed.
 #[derive(Default)]
 pub(super) struct Findings {
+    /// Who changed the subject itself. They are always ruled out.
     of_changes: Authors,
-    /// Who edited files that the subject's scripts are likely to use. They are ruled out, but clear nobody else.
+    /// Who edited files that the subject's scripts are likely to use. They are always ruled out too.
     of_likely_changes: Authors,
-    /// Who only edited loose files, or merged others' changes.
+    /// Who only edited other loose files, or merged others' changes. They are ruled out only if `of_changes` is empty.
     of_lesser_changes: Authors,
 }
 
@@ -47,6 +49,8 @@ impl Findings {
     }
 
     /// Returns who is ruled out. Lesser changes count only if they are all that there is to approve.
+    ///
+    /// If Ann raises the version and Bo then edits `.gitignore`, only Ann is ruled out. Without Ann's commit, Bo is.
     pub fn authors(self) -> Authors {
         let mut authors = if self.of_changes.is_empty() { self.of_lesser_changes } else { self.of_changes };
         authors.add(self.of_likely_changes);
@@ -58,6 +62,7 @@ impl Findings {
 pub(super) fn find(history: &History, comparer: &Comparer, subject: &Subject) -> Findings {
     let start = Point::Start(subject.start.clone());
     let overall = comparer.difference(subject, &start, &Point::Run(history.run_revision.catalog.tree.id()));
+    // Another repository that makes no difference to the subject, taken as a whole, is not searched.
     if history.mount.is_some() && is_unchanged(overall) {
         return Findings::default();
     }
@@ -75,13 +80,15 @@ pub(super) fn find(history: &History, comparer: &Comparer, subject: &Subject) ->
 
     let mut findings = search.findings;
     if findings.of_changes.is_empty() && overall.is_none_or(|overall| overall >= Difference::Change) {
-        // No commit made the change: a merge has dropped what was live, or the branch was reset.
+        // The subject has changed, yet no commit made the change: a merge has dropped what was live, or the branch was
+        // reset. The newest commit's authors and those of the lesser changes answer for it.
         findings.of_changes = std::mem::take(&mut findings.of_lesser_changes);
         findings.of_changes.names.extend(history.header(&newest).unwrap_or_default().authors);
     }
     findings
 }
 
+/// Tells whether a subject is known to be the same. `None`, for a point that could not be read, is not.
 fn is_unchanged(difference: Option<Difference>) -> bool {
     difference.is_some_and(|difference| difference <= Difference::Unrelated)
 }
@@ -115,7 +122,8 @@ impl Search<'_> {
     fn walk(&mut self, newest: &str) {
         let mut visited: HashSet<String> = self.live_commit.iter().flat_map(|id| self.history.ancestry(id)).collect();
         let limit = visited.len() + MOST_COMMITS;
-        // After a force-push the live commit may be gone. Then the walk ends where the target is as it is live.
+        // The live commit may be gone after a force-push, and is never known for another repository. The walk then ends
+        // at a commit in which the subject is the same as what is live.
         let ends_by_content =
             self.subject.start != Start::Nothing && !self.live_commit.is_some_and(|id| self.history.has(id));
         let mut pending = VecDeque::from([newest.to_owned()]);
@@ -161,7 +169,8 @@ impl Search<'_> {
         comparison
     }
 
-    /// Adds how `point` differs from the commit `earlier`. Adds nothing if either cannot be read.
+    /// Adds how `point` differs from the commit `earlier`, and queues that commit for a visit. Adds nothing if either
+    /// cannot be read.
     fn compare_with(&self, earlier: &str, point: &Point, comparison: &mut Comparison) {
         let earlier_point =
             if self.live_commit == Some(earlier) { self.start.clone() } else { Point::Commit(earlier.to_owned()) };
@@ -174,12 +183,13 @@ impl Search<'_> {
         }
     }
 
-    /// What cannot be read counts as a change.
+    /// Tells how the subject at `point` differs from what is live. What cannot be read counts as a change.
     fn difference_from_start(&self, point: &Point) -> Difference {
         self.comparer.difference(self.subject, &self.start, point).unwrap_or(Difference::Change)
     }
 
-    /// Adds a commit's authors to the findings, if the commit changed the subject.
+    /// Adds a commit's authors to the findings, in the group for how much the commit has changed the subject. It also
+    /// counts the commit towards [`MOST_PLANNED`].
     fn note_authors(&mut self, header: CommitHeader, comparison: &Comparison) {
         // A merge makes a change of its own only if it differs from every parent. A first commit adds all it has.
         let least = comparison.differences.iter().copied().min().unwrap_or(Difference::Added);

@@ -21,6 +21,7 @@ pub(super) struct Subject {
 }
 
 impl Subject {
+    /// Returns the subject that one of a run's jobs would change.
     pub fn of_job(daemon: &DaemonState, run: &Run, job: &Job) -> Result<Self, StoreError> {
         let Some(target) = &job.work.target else {
             let since = last_successful_commit(daemon, run)?;
@@ -48,9 +49,10 @@ fn replaced_release(daemon: &DaemonState, run: &Run, target: &TargetId) -> Resul
     Ok(newest_first.into_iter().find(is_replaced))
 }
 
-/// Stages without a target make no release, so their pipeline's last successful run stands for one.
+/// Returns the commit from which changes to the stages without a target are counted.
 ///
-/// If no such run is found, an earlier live release of one of the run's targets does.
+/// Such stages make no release, so it is the commit of their pipeline's last successful run. If no such run is found,
+/// it is that of an earlier live release of one of the run's targets.
 fn last_successful_commit(daemon: &DaemonState, run: &Run) -> Result<Option<Commit>, StoreError> {
     let runs = daemon.store.runs().list(Some(&run.origin.pipeline), run.id, RUNS_SEARCHED)?;
     if let Some(last) = runs.iter().find(|earlier| earlier.status == RunStatus::Succeeded) {
