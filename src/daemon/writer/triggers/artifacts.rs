@@ -24,6 +24,7 @@ const MOST_EXPLAINED_TAGS: usize = 20;
 /// What is stored for one watch, under the watch's key.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct KnownTags {
+    /// The tags that fit the trigger and have been dealt with, whether or not they fired.
     seen: BTreeSet<String>,
     /// The tags for which the trigger's `if` was false. A lower version may still fire after them.
     ignored: BTreeSet<String>,
@@ -31,6 +32,7 @@ struct KnownTags {
     /// `None` in a state of belay 0.1, which did not keep them.
     #[serde(default)]
     unfit: Option<BTreeSet<String>>,
+    /// The last tag that has fired, for as long as some target may still need it.
     #[serde(default)]
     waiting: Option<WaitingTag>,
 }
@@ -46,7 +48,7 @@ struct PassedOver {
 pub struct ArtifactTriggers {
     /// `None` with `--once`, which polls no registry.
     poller: Option<Sender<Vec<Watch>>>,
-    /// By the key of the watch.
+    /// Why each watch's last poll failed, by the key of the watch.
     problems: BTreeMap<String, Diagnostic>,
 }
 
@@ -75,6 +77,7 @@ impl ArtifactTriggers {
         listed: Result<Vec<String>, PollError>,
     ) -> Result<(), StoreError> {
         let key = watch.key();
+        // A commit may have edited or removed the trigger during the poll, so the tip's form of it is used.
         let Some(watch) = watches(transaction.daemon).into_iter().find(|current| current.key() == key) else {
             return Ok(());
         };
@@ -115,6 +118,9 @@ impl ArtifactTriggers {
 
 impl KnownTags {
     /// Fires for the highest new tag, and says why the other new tags fire nothing.
+    ///
+    /// `fit` has all the listed tags that fit the trigger, new or not. `unfit` has those that look like versions, and
+    /// fail its `semver`.
     fn take_new_tags(
         &mut self,
         transaction: &mut Transaction,
@@ -122,7 +128,8 @@ impl KnownTags {
         mut fit: BTreeSet<String>,
         unfit: BTreeSet<String>,
     ) -> Result<(), StoreError> {
-        // An upgrade must not deploy an old tag only because belay has learned to read it.
+        // A state of belay 0.1 has no such list. It starts with the tags that this release can read as versions and
+        // that one could not, such as `2026.02.0`, so that an upgrade deploys no old tag.
         let known_unfit = self.unfit.get_or_insert_with(|| {
             let newly_readable = fit.iter().filter(|tag| watch.spec.semver.is_some() && !registry::is_strict(tag));
             unfit.iter().chain(newly_readable).cloned().collect()
@@ -154,7 +161,10 @@ impl KnownTags {
         Ok(())
     }
 
-    /// Fires for the highest new tag that the trigger's `if` accepts, and returns it. Ignored tags leave `fit`.
+    /// Fires for the highest new tag that the trigger does not ignore, and returns it. That tag replaces any that
+    /// waited.
+    ///
+    /// Each higher tag that the trigger ignores is moved from `fit` to `ignored`.
     fn fire_highest(
         &mut self,
         transaction: &mut Transaction,

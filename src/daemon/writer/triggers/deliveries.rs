@@ -1,4 +1,8 @@
 //! Fires a trigger for one event, and records what came of that as a delivery.
+//!
+//! Nothing here looks for duplicates. [`super::webhooks`] makes a webhook that is sent twice start only one run, by the
+//! key that `ui/api/hooks/idempotency_key.rs` reads from its headers. [`super::schedules`] does the same for a
+//! schedule's time.
 
 use crate::base::expr::Value;
 use crate::base::text::word;
@@ -16,18 +20,24 @@ use crate::system::rejection::Rejection;
 /// A schedule's time, a webhook's call, or a new tag.
 pub(super) struct TriggerEvent<'a> {
     pub trigger: Trigger,
+    /// The trigger's settings, such as its `if` and the inputs that it gives.
     pub rule: &'a Rule,
     /// What expressions see as `trigger`.
     pub payload: Value,
+    /// Who has called a webhook. The event is refused if it would deploy outside the caller's environments.
     pub caller: Option<&'a Principal>,
 }
 
 /// Returns a delivery that counts as rejected until it is given another outcome.
+///
+/// `event` identifies the event: it is the scheduled instant, the webhook's idempotency key, or the image with its tag.
 pub(super) fn new(now: Time, kind: &str, pipeline: &str, event: Option<String>) -> Delivery {
     Delivery { event, ..Delivery::new(now, kind, Some(pipeline), DeliveryOutcome::Rejected, "") }
 }
 
 /// Starts what an event asks for, and writes what came of it into `delivery`.
+///
+/// The caller has to pass the delivery to [`record`] afterwards, even if this fails.
 pub(super) fn fire(
     transaction: &mut Transaction,
     event: TriggerEvent,
@@ -40,7 +50,9 @@ pub(super) fn fire(
     result
 }
 
+/// Does the work of [`fire`], but leaves the reason for a refusal out of the delivery.
 fn try_fire(transaction: &mut Transaction, event: TriggerEvent, delivery: &mut Delivery) -> Result<(), Rejection> {
+    // Schedules and tags have no caller, and may reach every environment.
     let nobody = Principal::new("", Role::Deployer);
     let caller = event.caller.unwrap_or(&nobody);
     let context = transaction.trigger_context()?;
@@ -68,13 +80,17 @@ pub(super) fn set_started(delivery: &mut Delivery, started: Started) {
     delivery.detail = started.notes.join("; ");
 }
 
-/// Stores and logs a delivery, and notifies if its trigger has failed. A later event with the same `key` is a duplicate.
+/// Stores and logs a delivery, and notifies if its trigger has failed.
+///
+/// `key` is stored with it, so that the caller can recognise the same event when it comes again. A pipeline may use
+/// each key only once, so the caller has to look it up first.
 pub(super) fn record(transaction: &mut Transaction, key: Option<&str>, delivery: &Delivery) -> Result<(), StoreError> {
     let Delivery { kind, verdict, detail, .. } = delivery;
     let for_pipeline = delivery.pipeline.as_ref().map(|id| format!(" for `{id}`")).unwrap_or_default();
     transaction.log(format!("{kind}{for_pipeline} {}: {detail}", word(verdict)));
 
-    // A caller that has not proved itself leaves no digest, and must not be able to page anyone.
+    // Only a call that has passed authentication has a digest. Anyone can cause the others, and must not be able to
+    // page people that way. A Git host's hook belongs to no pipeline.
     let is_trusted = kind != "git" && (kind != "webhook" || delivery.digest.is_some());
     if is_trusted && matches!(verdict, DeliveryOutcome::Rejected | DeliveryOutcome::Missed) {
         let pipeline = delivery.pipeline.clone().unwrap_or_default();

@@ -24,6 +24,7 @@ impl Promotions {
         }
     }
 
+    /// Starts the automatic promotions that are owed by now, and notes when the next soak time ends.
     pub fn start_due(&mut self, transaction: &mut Transaction) {
         let Some(context) = transaction.daemon.context() else { return };
         let trigger::OwedPromotions { proposals, next_due } = trigger::promotions_owed(context);

@@ -11,6 +11,8 @@ use crate::engine::trigger::{self, Assessment, TargetStatus};
 use crate::model::plan::Revision;
 
 /// Starts the runs that the tips call for, and retires the tags that have nothing left to deploy.
+///
+/// A retired tag is no longer among the tips, so it is not compared with the targets again.
 pub fn reconcile(transaction: &mut Transaction, watched: &WatchedRefs) -> Result<(), StoreError> {
     let daemon = &mut *transaction.daemon;
     let first_branch = daemon.source.as_ref().map_or("", |source| &source.first_branch);

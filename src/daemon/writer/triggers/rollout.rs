@@ -1,4 +1,7 @@
 //! Follows how far the version that one event brought has got among a pipeline's targets.
+//!
+//! The event is a new tag or a webhook's call. This is no Kubernetes rollout: [`super::waiting_tag`] and
+//! [`super::waiting_call`] use it to decide which targets should still get the version.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +18,7 @@ use crate::model::plan::{Plan, PlanJob};
 /// How far one event's version has got. It is stored with the tag or call that waits.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rollout {
-    /// The first run that was started after the event came.
+    /// The id of the first run that was started after the event came. Runs with lower ids are older than the event.
     first_run: RunId,
     /// The last release that was made before the event came.
     last_release: ReleaseId,
@@ -31,6 +34,7 @@ pub(super) struct Rollout {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Since {
     Nothing,
+    /// The event's version has been deployed there, or the event's run found nothing to do there.
     GotVersion,
     /// The version has failed there, or was rolled back.
     VersionFailed,
@@ -64,12 +68,15 @@ impl Rollout {
     /// Notes the targets that the event's runs have reached.
     ///
     /// Returns false if the version is to go no further, as after a failure, a rejection or a cancel.
+    ///
+    /// It also returns false if one of the runs can no longer be read.
     pub fn follow_runs(&mut self, daemon: &DaemonState) -> bool {
         for id in std::mem::take(&mut self.open_runs) {
             let Ok(run) = daemon.run(id) else { return false };
             for job in &run.jobs {
                 match job.outcome() {
                     Some(Outcome::Succeeded | Outcome::Skipped) => self.reached.extend(job.work.target.clone()),
+                    // The target has not got the version yet, and may still be offered it.
                     None | Some(Outcome::Blocked | Outcome::Superseded) => {}
                     Some(_) => return false,
                 }
@@ -108,6 +115,7 @@ impl Rollout {
         Ok(since)
     }
 
+    /// Tells whether a run that started after the event has yet to finish with a target.
     fn is_busy(&self, target: &TargetId, state: &State) -> bool {
         let mut unfinished = state.jobs().filter(|(_, job)| job.outcome().is_none());
         unfinished.any(|(id, job)| id.run >= self.first_run && job.work.target.as_ref() == Some(target))
@@ -119,7 +127,11 @@ pub(super) fn first_try(release: &Release) -> RunId {
     release.origin.retry_of.unwrap_or(release.run)
 }
 
-/// Lists the targets in `first`, the targets that get promotions and not events, and all that come after either.
+/// Lists the targets in `first`, and all that come after them in the pipeline. Callers subtract the result from the
+/// targets that they would deploy, so that no version gets past a target which has not had it.
+///
+/// The targets that are promoted to, and all after those, are always listed too. They get their versions from their
+/// source, and never from an event.
 pub(super) fn targets_from(plan: &Plan, first: &BTreeSet<TargetId>) -> BTreeSet<TargetId> {
     let is_first = |job: &PlanJob| job.target.as_ref().is_some_and(|target| first.contains(target));
     let is_included = plan.after(|job| is_first(job) || job.promotion.is_some());
@@ -144,15 +156,18 @@ pub(super) fn all_targets(plan: &Plan) -> BTreeSet<TargetId> {
     plan.jobs.iter().filter_map(|job| job.target.clone()).collect()
 }
 
+/// Lists the targets that a firing would start jobs for.
 pub(super) fn proposed_targets(requested: &Requested) -> BTreeSet<TargetId> {
     let jobs = requested.proposals.iter().flat_map(|proposal| &proposal.jobs);
     jobs.filter_map(|job| job.work.target.clone()).collect()
 }
 
-/// Fires an event again for the targets that are `ready`. `fire` takes the targets to leave out.
+/// Returns the runs that bring an event's version to the targets that are `ready`. It starts none of them. `fire`
+/// proposes the event's runs, given the targets to leave out.
 ///
-/// After a commit, earlier targets have not passed with today's files, and block the ready ones. The earlier targets
-/// that still run the event's version, as `is_own` tells, then deploy that version once more.
+/// The ready targets are tried alone first. But if a commit has come since, staging has not passed with today's files,
+/// and so blocks production. The earlier targets that still run the event's version, as `is_own` tells, are then
+/// included, so that they deploy it once more and unblock the rest.
 pub(super) fn fire_for<E>(
     plan: &Plan,
     daemon: &DaemonState,

@@ -12,6 +12,7 @@ const CURSORS: &str = "schedule-cursors";
 
 #[derive(Default)]
 pub struct Schedules {
+    /// When a schedule next fires, as of the last call of [`Self::fire_due`].
     next_due: Option<Time>,
 }
 
@@ -32,6 +33,7 @@ impl Schedules {
         let mut cursors = stored.clone();
         let trigger::DueSchedules { firings, next_due } = trigger::due(&tip, &mut cursors, now);
         for due in firings {
+            // The key names the schedule and the instant, so no instant fires twice, even if the clock is set back.
             if transaction.daemon.store.deliveries().get(due.pipeline, &due.key)?.is_some() {
                 continue;
             }

@@ -27,9 +27,10 @@ use crate::system::secrets::SecretStore;
 
 /// The setting that lists the calls that wait.
 const WAITING_CALLS: &str = "waiting-calls";
-/// The limit is there because the list is read whenever a target may have become free.
+/// A call with a larger payload is not kept, because the whole list is read whenever a target may have become free.
 const LARGEST_KEPT_EVENT: usize = 256 << 10;
 
+/// A call whose version some targets have yet to be offered.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct WaitingCall {
     pipeline: String,
@@ -38,7 +39,7 @@ struct WaitingCall {
     caller: String,
     /// The environments that the caller was limited to, if any.
     environments: Vec<String>,
-    /// Encrypted, because a payload may hold anything.
+    /// What expressions see as `trigger`. It is encrypted, because a payload may hold anything.
     sealed_event: String,
     /// The names of the inputs that it gives.
     inputs: BTreeSet<String>,
@@ -63,6 +64,7 @@ fn takes_version(job: &PlanJob, inputs: &BTreeSet<String>) -> bool {
     content.spec.version_inputs.values().flatten().any(|name| inputs.contains(name))
 }
 
+/// Lists the targets that some runs have jobs for.
 fn targets_of_runs(daemon: &DaemonState, runs: &[RunId]) -> BTreeSet<TargetId> {
     let mut targets = BTreeSet::new();
     for run in runs.iter().filter_map(|id| daemon.run(*id).ok()) {
@@ -92,8 +94,10 @@ impl From<Refusal> for FireAgainError {
     }
 }
 
-/// Keeps a call for the targets that it could not reach, and says so in its delivery. For the targets that it
-/// gives a version, older calls stop waiting. `rollout` is from before the call was acted on.
+/// Stores a call for the targets that it could not reach, and says so in its delivery. Call this after firing it.
+///
+/// Older calls stop waiting for the targets to which this one gives a version, so that they cannot overwrite it later.
+/// `rollout` must have been made before the call's runs were started.
 pub(super) fn keep(
     transaction: &mut Transaction,
     secret_store: &SecretStore,
@@ -106,6 +110,7 @@ pub(super) fn keep(
     let Ok(context) = transaction.trigger_context() else { return Ok(()) };
     let Ok(plan) = trigger::find_plan(context.tip, call.pipeline) else { return Ok(()) };
     let request = Request::new(call.pipeline, Trigger::Webhook, &call.caller.name);
+    // The rule is applied again, to learn which inputs and targets the call gave. A call that it ignores is not kept.
     let Ok(Ok(mut request)) = request.for_event(rule, call.event, context) else { return Ok(()) };
     request.filter.resolve_names(&context.tip.catalog);
     let inputs: BTreeSet<String> = request.inputs.keys().cloned().collect();
@@ -129,7 +134,8 @@ pub(super) fn keep(
 
     let left_out = &chosen - &targets_of_runs(daemon, &delivery.runs);
     let obstructed = targets_from(plan, &paused_or_broken(plan, daemon));
-    // A target that was left out for another reason does not get the version, so nothing behind it may.
+    // Only the targets that are paused or broken, or behind such a target, are waited for. A target that was left out
+    // for another reason, such as a freeze, does not get the version, so nothing behind it may.
     let left_out_for_good = &left_out - &obstructed;
     let pending = &left_out - &targets_from(plan, &left_out_for_good);
     if !pending.is_empty() {
@@ -205,6 +211,7 @@ pub(super) fn offer_all(transaction: &mut Transaction, secret_store: &SecretStor
 }
 
 impl WaitingCall {
+    /// Fires the call for its pending targets that are free by now, and records that as a delivery of its own.
     fn offer(&mut self, transaction: &mut Transaction, secret_store: &SecretStore) -> Result<(), StoreError> {
         let daemon = &*transaction.daemon;
         let Ok(context) = transaction.trigger_context() else { return Ok(()) };
@@ -217,6 +224,7 @@ impl WaitingCall {
         let fired = self.fire_again(daemon, secret_store, context, plan, &ready);
         let proposed = fired.as_ref().map(proposed_targets).unwrap_or_default();
         let refused = &ready - &proposed;
+        // Each target is offered the call only once. If it does not take it, those behind it must not get it either.
         self.pending = &self.pending - &targets_from(plan, &refused);
 
         let mut delivery = deliveries::new(daemon.now, "webhook", &self.pipeline, None);
@@ -233,7 +241,8 @@ impl WaitingCall {
         deliveries::record(transaction, None, &delivery)
     }
 
-    /// Applies the trigger as it is now, and the limits that the caller had.
+    /// Returns the runs that the call asks for on the `ready` targets, without starting them. It applies the trigger as
+    /// it is now, and the limits that the caller had.
     fn fire_again(
         &self,
         daemon: &DaemonState,
@@ -260,17 +269,22 @@ impl WaitingCall {
         Ok(requested)
     }
 
+    /// Tells whether a release is from one of this call's runs, or from a retry of one.
     fn has_made(&self, release: &Release) -> bool {
         self.rollout.runs.contains(&first_try(release))
     }
 
-    /// Stops waiting for the targets that must not get the version, and for those that can get it now, which it returns.
+    /// Takes the targets that can get the version now out of `pending`, and returns them.
+    ///
+    /// It also drops those that need not or must not get it: the targets that have it already, and those that have
+    /// moved on to another version, with all behind them. If the version has failed anywhere, it drops every target.
     fn take_ready_targets(&mut self, plan: &Plan, daemon: &DaemonState) -> Result<BTreeSet<TargetId>, StoreError> {
         if !self.rollout.follow_runs(daemon) {
             self.pending.clear();
             return Ok(BTreeSet::new());
         }
         let is_own = |release: &Release| self.has_made(release);
+        // A call's versions have no order. A release is newer if a later run was given one of the same inputs.
         let is_newer = |release: &Release| self.inputs.iter().any(|name| release.origin.inputs.contains_key(name));
         let mut not_free = paused_or_broken(plan, daemon);
         let mut passed_over = BTreeSet::new();

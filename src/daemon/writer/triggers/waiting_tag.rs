@@ -35,8 +35,11 @@ struct Progress {
 }
 
 impl WaitingTag {
-    /// Fires the trigger again for the targets that can take the tag by now.
-    /// `seen` has the tags that came before it. Returns `None` once no target is left to wait for.
+    /// Fires the trigger again for the targets that can take the tag by now. This is called after each poll of the
+    /// registry.
+    ///
+    /// `seen` has all the tags that the watch has dealt with. Returns the tag if it is to keep waiting. Returns `None`
+    /// once no target is left to wait for, or the tag has failed somewhere.
     pub fn offer_again(
         mut self,
         transaction: &mut Transaction,
@@ -79,10 +82,13 @@ impl WaitingTag {
 
         // Stages without a target have run already, unless nothing has.
         let has_run = !self.rollout.runs.is_empty();
+        // Stages without a target are not run by themselves. The exception is a pipeline that has only such stages, and
+        // has not run for this tag yet.
         if has_run || !targets.is_empty() {
             requested.proposals.retain(|proposal| proposal.jobs.iter().any(|job| job.work.target.is_some()));
         }
         if requested.proposals.is_empty() {
+            // Nothing can start now. The tag stops waiting only if no run is under way and no target is being kept out.
             let is_under_way = !self.rollout.open_runs.is_empty() || !progress.busy.is_empty();
             let is_all_offered = ready == wanted && requested.skipped.is_empty();
             let is_over = !is_under_way && (is_all_offered || has_run && targets.is_empty());
@@ -101,6 +107,7 @@ impl WaitingTag {
         release.version() == Some(&self.tag)
     }
 
+    /// Sorts the pipeline's targets by what has happened on them since the tag came.
     fn progress(
         &self,
         daemon: &DaemonState,
@@ -108,6 +115,8 @@ impl WaitingTag {
         plan: &Plan,
         seen: &BTreeSet<String>,
     ) -> Result<Progress, StoreError> {
+        // A later release makes the tag out of date if its run was given one of the trigger's inputs, as by
+        // `belay run --input`, or if it has a higher version that the watch has not seen.
         let is_newer = |release: &Release| {
             let version = release.version().unwrap_or_default();
             let is_given = watch.spec.rule.inputs.keys().any(|name| release.origin.inputs.contains_key(&name.text));

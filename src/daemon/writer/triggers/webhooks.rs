@@ -1,4 +1,8 @@
 //! Fires pipelines for calls of their webhooks. A call that repeats an idempotency key starts nothing.
+//!
+//! This is where a webhook that is sent twice starts only one run: see [`Webhooks::receive_call`].
+//! `ui/api/hooks/idempotency_key.rs` reads the key from the call's headers, and [`super::deliveries`] fires the trigger
+//! and stores the key.
 
 use super::deliveries::{self, TriggerEvent};
 use super::rollout::Rollout;
@@ -42,13 +46,17 @@ impl Webhooks {
         waiting_call::offer_all(transaction, &self.secret_store)
     }
 
-    /// The `event` of `delivery` is the call's idempotency key.
+    /// Fires a call unless it has been accepted before, and records it. `delivery.event` is the call's idempotency key.
+    ///
+    /// The key is stored in the transaction that starts the runs, so a second call finds it even after a crash. That
+    /// call is answered with the first one's runs. A call without a key is never a duplicate.
     fn receive_call(
         &self,
         transaction: &mut Transaction,
         call: Call,
         mut delivery: Delivery,
     ) -> Result<Result<Acted, Rejection>, StoreError> {
+        // Each trigger of a pipeline has keys of its own, so one event may be sent to two of them.
         let key = delivery.event.as_ref().map(|key| match call.trigger {
             Some(id) => format!("webhook/{id} {key}"),
             None => format!("webhook {key}"),
@@ -93,6 +101,7 @@ impl Webhooks {
     }
 }
 
+/// Finds the settings of the webhook that was called. A commit may have removed it since the API checked the call.
 fn find_rule(transaction: &Transaction, call: &Call) -> Result<Rule, Rejection> {
     let plan = trigger::find_plan(transaction.trigger_context()?.tip, call.pipeline)?;
     match plan.pipeline.events.webhook(call.trigger) {
