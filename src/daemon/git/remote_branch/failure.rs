@@ -9,7 +9,7 @@ const MOST_QUOTED_LINES: usize = 6;
 const LONGEST_QUOTE: usize = 800;
 
 /// How the lines start that report progress, or that Git adds to every failure.
-const NOISE: [&str; 17] = [
+const NOISE: [&str; 18] = [
     "Enumerating objects",
     "Counting objects",
     "Compressing objects",
@@ -26,6 +26,7 @@ const NOISE: [&str; 17] = [
     "Please make sure you have the correct access rights",
     "and the repository exists",
     "Warning: Permanently added",
+    "warning: unable to access",
     "Everything up-to-date",
 ];
 
@@ -139,7 +140,9 @@ impl Failure {
             Self::Refused { said } => (said, Cause::Protected),
             _ => return Cause::Unreachable,
         };
-        let said = said.to_lowercase();
+        // An address may have any word in it.
+        let words: Vec<&str> = said.split(' ').filter(|word| !word.contains("://")).collect();
+        let said = words.join(" ").to_lowercase();
         for (cause, phrases) in PHRASES {
             if phrases.iter().any(|phrase| said.contains(phrase)) {
                 return *cause;
@@ -150,7 +153,9 @@ impl Failure {
 
     /// Words the failure for the operator. `action` is such as `push to`.
     pub fn explain(&self, action: &str, config: &BranchConfig) -> BranchError {
-        let message = format!("cannot {action} `{}` of {}: {self}", config.branch, config.location);
+        // After a refused token, Git only says that it could not ask for another.
+        let lead = if self.cause() == Cause::LoginRefused { "the login is missing or was refused: " } else { "" };
+        let message = format!("cannot {action} `{}` of {}: {lead}{self}", config.branch, config.location);
         BranchError { message: printable(&hide_login(&message, &config.location)), hint: self.hint().to_owned() }
     }
 
@@ -205,7 +210,7 @@ fn quote(stderr: &str) -> String {
     let mut lines = Vec::new();
     for line in stderr.split(['\n', '\r']) {
         let line = line.strip_prefix("remote:").unwrap_or(line).trim();
-        let has_words = line.contains(char::is_alphanumeric);
+        let has_words = line.trim_start_matches("error:").contains(char::is_alphanumeric);
         if has_words && !NOISE.iter().any(|noise| line.starts_with(noise)) && !lines.contains(&line) {
             lines.push(line);
         }
