@@ -4,8 +4,10 @@ use std::os::unix::process::CommandExt;
 
 use serde_json::{Value, json};
 
+use crate::git_history::record_branch::wait_for_complaint;
 use crate::http::*;
 use crate::needs_registry::{PASSWORD, follower, push_image, serve_and_list};
+use crate::remotes::tls_proxy;
 use crate::support::*;
 
 const NOBODY: u32 = 65534;
@@ -18,6 +20,10 @@ pub struct Gitea {
 impl Gitea {
     /// Starts a server whose only user is `ci`, with the password [`PASSWORD`].
     pub fn start(sandbox: &Sandbox) -> Self {
+        Self::start_with(sandbox, "DISABLE_SSH = true")
+    }
+
+    fn start_with(sandbox: &Sandbox, ssh_settings: &str) -> Self {
         let port = free_port();
         let home = sandbox.text("gitea");
         // Gitea refuses to run as root.
@@ -26,7 +32,7 @@ impl Gitea {
             if is_root { sandbox.shell_in("", &format!("id -un {NOBODY}")) } else { sandbox.shell_in("", "id -un") };
         let settings = format!(
             "RUN_USER = {user}\nWORK_PATH = {home}
-[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/\nDISABLE_SSH = true\nOFFLINE_MODE = true
+[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/\n{ssh_settings}\nOFFLINE_MODE = true
 [database]\nDB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL
 [security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1
 [webhook]\nALLOWED_HOST_LIST = loopback
@@ -34,7 +40,7 @@ impl Gitea {
 [actions]\nENABLED = false
 [log]\nLEVEL = Warn\n"
         );
-        std::fs::create_dir(&home).unwrap();
+        std::fs::create_dir_all(&home).unwrap();
         std::fs::write(sandbox.path("gitea/app.ini"), settings).unwrap();
         // A copy, since the other user may not be able to reach the original.
         sandbox.shell_in("", "cp \"$(command -v gitea)\" gitea/gitea");
@@ -167,4 +173,59 @@ fn commits_get_their_statuses_at_the_server_that_they_came_from() {
         ["belay/ship pending @runs/4", "belay/validate failure @problems"],
     );
     assert!(column(&sandbox.drain(), "state").iter().all(|state| state == "sent"));
+}
+
+#[test]
+#[ignore = "needs Gitea, socat, openssl and ssh"]
+fn the_record_is_written_over_https_and_ssh_and_each_refusal_is_explained() {
+    let sandbox = Sandbox::with(&app("1"));
+    sandbox.shell_in("", "mkdir gitea; for key in gitea/host user; do ssh-keygen -qt ed25519 -N '' -f $key; done");
+    let ssh_port = free_port();
+    let ssh_settings = format!(
+        "START_SSH_SERVER = true\nSSH_LISTEN_HOST = 127.0.0.1\nSSH_PORT = {ssh_port}\nBUILTIN_SSH_SERVER_USER = git
+SSH_SERVER_HOST_KEYS = {}",
+        sandbox.text("gitea/host")
+    );
+    let gitea = Gitea::start_with(&sandbox, &ssh_settings);
+    gitea.create("user/repos", &json!({ "name": "shop", "private": true, "default_branch": "main" }));
+    gitea.create("repos/ci/shop/keys", &json!({"title": "belay", "key": sandbox.read("user.pub"), "read_only": false}));
+    for scope in ["read", "write"] {
+        let created =
+            gitea.create("users/ci/tokens", &json!({"name": scope, "scopes": [format!("{scope}:repository")]}));
+        std::fs::write(sandbox.path(scope), created["sha1"].as_str().unwrap()).unwrap();
+    }
+    sandbox.shell_in("", &format!("echo \"[127.0.0.1]:{ssh_port} $(cat gitea/host.pub)\" > known; : > daemon.log"));
+    let (_proxy, tls_port) = tls_proxy(&sandbox, gitea.host.rsplit(':').next().unwrap().parse().unwrap());
+
+    let https = format!("https://127.0.0.1:{tls_port}/ci/shop.git");
+    let ssh = format!("ssh://git@127.0.0.1:{ssh_port}/ci/shop.git");
+    let serve = |record: &str, token: &str| {
+        let mut command = sandbox.command(BELAY);
+        command.env("SSL_CERT_FILE", sandbox.path("ca.pem"));
+        command.args(["serve", "--repo", &https, "--git-token-file", &sandbox.text(token), "--record", record]);
+        command.args(["--ssh-key", &sandbox.text("user"), "--ssh-known-hosts", &sandbox.text("known")]);
+        command
+    };
+    let push = format!("git push -q http://ci:{PASSWORD}@{}/ci/shop.git main", gitea.host);
+    sandbox.shell(&push);
+    Output::of(serve(&https, "write").arg("--once")).ok();
+
+    // Each new state knows the last release only from the record, and rolls back to it.
+    for (record, tags) in [(&ssh, ["bad", "2"]), (&https, ["bad-too", "3"])] {
+        sandbox.shell("rm -r ../state");
+        for tag in tags {
+            sandbox.commit(&app(tag));
+            sandbox.shell(&push);
+            Output::of(serve(record, "write").arg("--once"));
+        }
+    }
+    assert_eq!(sandbox.journal(), ["1", "bad", "1", "2", "bad-too", "2", "3"]);
+
+    wait_for_complaint(&sandbox, &mut serve(&https, "read"), &["cannot push", "let this login write"]).stop();
+    gitea.create("repos/ci/shop/branch_protections", &json!({"rule_name": "belay/record"}));
+    wait_for_complaint(&sandbox, &mut serve(&ssh, "write"), &["protected branch", "`--record-branch`"]).stop();
+    for record in [&https, &ssh] {
+        wait_for_complaint(&sandbox, &mut serve(&record.replace("shop", "none"), "write"), &["but not the repository"])
+            .stop();
+    }
 }

@@ -70,6 +70,7 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     assert_eq!(price("preview"), "tea costs 1.00 EUR (api 1.9)");
 
     demo.stop();
+    assert_has(&run("belay-demo", "git show belay/record:README.md").ok(), "1.10");
     run("", "belay demo --once").ok();
     assert_has(&run("", "belay demo bin").failed(), "is not empty");
 }

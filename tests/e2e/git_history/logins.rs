@@ -8,20 +8,20 @@ use base64::Engine;
 use crate::remotes::{Request, listen, run_backend};
 use crate::support::*;
 
-struct Server {
-    port: u16,
+pub struct Server {
+    pub port: u16,
     /// Every login that it has been sent.
     logins: Arc<Mutex<Vec<String>>>,
 }
 
 impl Server {
-    fn logins(&self) -> Vec<String> {
+    pub fn logins(&self) -> Vec<String> {
         self.logins.lock().unwrap().clone()
     }
 }
 
 /// Serves the sandbox's repositories to `login`, or with `None` to anyone. Paths under `/moved` are redirected.
-fn server(sandbox: &Sandbox, login: Option<&'static str>, moved_to: &str) -> Server {
+pub fn server(sandbox: &Sandbox, login: Option<&'static str>, moved_to: &str) -> Server {
     let root = sandbox.path("");
     let moved_to = moved_to.to_owned();
     let logins = Arc::new(Mutex::new(Vec::new()));

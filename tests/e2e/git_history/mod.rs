@@ -7,6 +7,7 @@ mod logins;
 mod old_refs;
 mod plans;
 mod projects;
+pub mod record_branch;
 
 use crate::support::*;
 

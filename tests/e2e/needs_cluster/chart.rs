@@ -1,9 +1,9 @@
 //! belay's own chart and images, on the cluster.
 
 use super::crashes::gated;
-use super::{Cluster, EXTRA, MANIFESTS, pipeline, registry_address, service};
+use super::{Cluster, EXTRA, MANIFESTS, link_programs, pipeline, registry_address, service};
 use crate::podman::Podman;
-use crate::support::{CHECKOUT, assert_has, wait_for};
+use crate::support::{CHECKOUT, Output, Sandbox, assert_has, assert_has_all, wait_for};
 
 /// The chart's releases, in a namespace beside the one that they deploy to.
 struct Home<'a> {
@@ -69,6 +69,14 @@ impl Home<'_> {
             "kubectl get pod {release}-0 --ignore-not-found -o 'jsonpath={{.status.containerStatuses[0].ready}}'"
         );
         wait_for("belay's pod", || (self.admin(&ready) == "true").then_some(()));
+    }
+
+    /// Waits for the daemon that has no volume, and has the test's `belay` commands run in its pod.
+    fn use_only_pod_of_deployment(&self) {
+        let ready = "kubectl get pods -l app.kubernetes.io/instance=belay -o 'jsonpath={.items[*].status.containerStatuses[0].ready}'";
+        wait_for("belay's new pod", || (self.admin(ready) == "true").then_some(()));
+        let kubectl = format!(r#"kubectl --kubeconfig "$SANDBOX/admin" -n {}"#, self.namespace);
+        self.cluster.add_program("belay", &format!(r#"exec {kubectl} exec deployment/belay -- belay "$@""#));
     }
 }
 
@@ -159,5 +167,75 @@ fn the_chart_deploys_from_inside_outlives_its_pod_and_has_a_delegate_mode() {
     cluster.serves("3 three");
     for part in ["on the delegate `edge`", "deployment.apps/api\n", "Read-only file system\n65532"] {
         assert_has(&cluster.last_log(), part);
+    }
+
+    check_life_without_a_volume(&home);
+}
+
+/// Moves the daemon of the test above from its volume to a record, and then takes its pod and storage away.
+///
+/// It is no test of its own, since building the images takes longer than all of this.
+fn check_life_without_a_volume(home: &Home) {
+    let cluster = home.cluster;
+    let admin_token = "0123456789abcdef0123456789abcdef";
+    home.admin(&format!(
+        "git init -q --bare record.git; chown -R 65532:65532 record.git
+         belay secret recipient
+         kubectl create secret generic age --from-file volume-belay/state/age.key
+         kubectl create secret generic admin --from-literal token={admin_token}"
+    ));
+    let with_record =
+        "image: {tag: standard}, record: {url: /record}, existingSecrets: {ageKey: age, adminToken: admin},
+        extraVolumes: [{name: repo, hostPath: {path: $PWD/repo}}, {name: record, hostPath: {path: $PWD/record.git}}],
+        extraVolumeMounts: [{name: repo, mountPath: /repo, readOnly: true}, {name: record, mountPath: /record}]";
+    let upgrade = |options: &str| {
+        home.admin(&format!(
+            "echo \"{{{with_record}}}\" | helm upgrade belay '{CHECKOUT}/packaging/chart' --reuse-values -f - {options} 2>&1 || true"
+        ))
+    };
+    let no_volume = "--set persistence.enabled=false,persistence.restore=false";
+    assert_has(&upgrade(no_volume), "the state is only on the volume");
+    assert_has(&upgrade("--set persistence.restore=false"), "has been upgraded");
+    let recorded = "git -c safe.directory='*' --git-dir record.git ls-tree -r --name-only belay/record || true";
+    wait_for("the record", || home.admin(recorded).contains("targets/live/api/").then_some(()));
+    assert_has(&upgrade(no_volume), "has been upgraded");
+    home.admin("kubectl wait --for delete pod/belay-0 --timeout 120s; rm -r volume-belay/state");
+    home.use_only_pod_of_deployment();
+
+    cluster.admin("kubectl delete service/gate");
+    cluster.commit(&[gated(MANIFESTS), service("2", "four"), pipeline("")].concat());
+    cluster.wait_for_log("waiting for Deployment/api");
+    home.admin("kubectl delete pod -l app.kubernetes.io/instance=belay --grace-period 1");
+    home.use_only_pod_of_deployment();
+    cluster.admin("kubectl expose pod gate --port 80 --target-port 8080");
+    cluster.has_ended("succeeded");
+    cluster.serves("2 four");
+    cluster.fails(&[MANIFESTS, &service("crash", "five")].concat(), "rolled-back", &["rolled back to release"]);
+    cluster.serves("2 four");
+    assert_eq!(home.admin("kubectl exec deployment/belay -- cat /var/lib/belay/state/token"), admin_token);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn the_chart_refuses_values_that_would_lose_state() {
+    let sandbox = Sandbox::empty();
+    link_programs(&sandbox);
+    let render = |values: &str| {
+        let whole = "image.repository=belay,repo=/repo,persistence.enabled=false,record.url=git@git.invalid:a.git,\
+            existingSecrets.ageKey=age,existingSecrets.adminToken=admin";
+        let chart = format!("{CHECKOUT}/packaging/chart");
+        Output::of(sandbox.command("helm").args(["template", "belay", &chart, "--set", whole, "--set", values]))
+    };
+    assert_has_all(&render("failoverSeconds=7").ok(), &["kind: Deployment", "tolerationSeconds: 7"]);
+    let refusals = [
+        ("record.url=", "set `record.url`"),
+        ("record.url=/tmp/record", "would be lost with the pod"),
+        ("existingSecrets.ageKey=", "set `existingSecrets.ageKey`"),
+        ("existingSecrets.adminToken=", "set `existingSecrets.adminToken`"),
+        ("persistence.existingClaim=old", "need `persistence.enabled`"),
+        ("mode=delegate", "needs its volume"),
+    ];
+    for (values, refusal) in refusals {
+        assert_has(&render(values).failed(), refusal);
     }
 }
