@@ -32,8 +32,8 @@ impl From<&Release> for DoraRecord {
     fn from(release: &Release) -> Self {
         let is_adopted = release.run == 0;
         let has_result = !matches!(release.status, ReleaseStatus::Deploying | ReleaseStatus::Superseded);
-        // A release that had to be undone has the status `RolledBack`. A `Failed` one is undone only if there was
-        // nothing to undo.
+        // A release that a rollback has undone has the status `RolledBack`. One that is `Failed` and undone was
+        // withdrawn for having changed nothing, or a later release has taken over from it.
         let has_changed_nothing = release.status == ReleaseStatus::Failed && release.undone.is_some();
         Self {
             target: release.target.clone(),

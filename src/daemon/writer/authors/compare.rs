@@ -30,6 +30,7 @@ pub(super) enum Difference {
     /// A loose file differs that the subject's scripts are likely to use: it is executable, or its name or a folder's
     /// occurs in a script.
     LikelyFiles,
+    /// The subject's definition or version differs, or a file that it or its scripts name.
     Change,
     /// The subject did not exist at the earlier point.
     Added,

@@ -24,10 +24,7 @@ pub(super) enum Start {
     Nothing,
     /// What is live: the commit of the watched repository that was deployed, and its stored snapshot. The snapshot can
     /// be read even if a force-push has taken the commit away.
-    Live {
-        commit: String,
-        snapshot: ObjectId,
-    },
+    Live { commit: String, snapshot: ObjectId },
 }
 
 impl Start {

@@ -80,8 +80,8 @@ pub(super) fn find(history: &History, comparer: &Comparer, subject: &Subject) ->
 
     let mut findings = search.findings;
     if findings.of_changes.is_empty() && overall.is_none_or(|overall| overall >= Difference::Change) {
-        // The subject has changed, yet no commit made the change: a merge has dropped what was live, or the branch was
-        // reset. The newest commit's authors and those of the lesser changes answer for it.
+        // The subject differs, or may, yet no commit made the change: a merge has dropped what was live, or the branch
+        // was reset. The newest commit's authors and those of the lesser changes answer for it.
         findings.of_changes = std::mem::take(&mut findings.of_lesser_changes);
         findings.of_changes.names.extend(history.header(&newest).unwrap_or_default().authors);
     }

@@ -135,7 +135,7 @@ pub(super) fn keep(
     let left_out = &chosen - &targets_of_runs(daemon, &delivery.runs);
     let obstructed = targets_from(plan, &paused_or_broken(plan, daemon));
     // Only the targets that are paused or broken, or behind such a target, are waited for. A target that was left out
-    // for another reason, such as a freeze, does not get the version, so nothing behind it may.
+    // for another reason does not get the version, so nothing behind it may.
     let left_out_for_good = &left_out - &obstructed;
     let pending = &left_out - &targets_from(plan, &left_out_for_good);
     if !pending.is_empty() {
