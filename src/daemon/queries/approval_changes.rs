@@ -25,6 +25,8 @@ pub struct TargetChanges {
 }
 
 /// Compares a job with the live release: first its versions and inputs as they will be, then what Git says.
+///
+/// Returns `None` for a job that has no target, or that is rolling back.
 pub(super) fn changes_to_approve(
     run: &Run,
     job: &Job,
@@ -80,6 +82,7 @@ impl Comparison<'_> {
         }
     }
 
+    /// Adds each artifact's image, tag and digest, as they would be with these inputs.
     fn add_artifacts(&mut self, inputs: &InputValues) {
         let spec = &self.job.work.spec;
         let Some(service) = &spec.service else { return };
@@ -102,6 +105,7 @@ impl Comparison<'_> {
         }
     }
 
+    /// Adds the versions that ranges, such as a chart's, have been resolved to.
     fn add_pinned_versions(&mut self) {
         let live_versions = self.live.map(|live| live.spec.pinned_versions(&live.outputs)).unwrap_or_default();
         for (range, version) in self.job.work.spec.pinned_versions(&self.job.outputs) {
@@ -116,7 +120,10 @@ impl Comparison<'_> {
         }
     }
 
-    /// Lists the job's scripts and requests, since comparing two pipelines' steps by position would say little.
+    /// Adds the pipeline's name, its scripts, and its other steps that change the target without being declarative.
+    ///
+    /// This is for a job whose pipeline did not make the live release. Comparing two pipelines' steps by position would
+    /// say little.
     fn add_steps(&mut self) {
         let live_pipeline = self.live.map(|live| live.origin.pipeline.clone());
         self.add_field("pipeline".to_owned(), live_pipeline, self.run.origin.pipeline.clone());
@@ -134,6 +141,8 @@ impl Comparison<'_> {
         }
     }
 
+    /// Adds how the target's definition and files differ in Git. It leaves out the loose files, and what the methods
+    /// above have listed with its real values.
     fn add_changes_in_git(
         &mut self,
         live: &Release,

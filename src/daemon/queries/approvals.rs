@@ -109,6 +109,7 @@ impl ApprovalLister<'_> {
 
     fn view(&self, key: &str, approval: &Approval) -> Result<ApprovalView, Rejection> {
         let has_hidden_authors = approval.has_hidden_authors && !approval.approvers.self_approval;
+        // With hidden authors one voter may be an author unnoticed, so the engine asks for one more vote.
         let minimum = approval.approvers.minimum.saturating_add(has_hidden_authors.into());
         let approved_by = self.run.progress.approved_by(key, &self.run.origin);
         let mut view = ApprovalView {

@@ -42,6 +42,10 @@ impl<'a> ChangeFinder<'a> {
     }
 
     /// Lists what a job changes. Returns `None` if nothing was on its target before it.
+    ///
+    /// The first of these that applies gives the answer: what a rollback, heal or removal restores; the job's release
+    /// against the one that it replaced; nothing, for a restart; what the job would deploy against what is live; or
+    /// else Git's changes since the pipeline last finished with the target.
     pub fn of_job(&self, job: &Job, origin: &Origin) -> Result<Option<Vec<Change>>, StoreError> {
         let Some(target) = &job.work.target else { return Ok(None) };
         if let Some(undo) = &job.undo
@@ -84,6 +88,7 @@ impl<'a> ChangeFinder<'a> {
         Ok(changes)
     }
 
+    /// Lists how the release `to` differs from the release `from`.
     pub(super) fn between(&self, from: &Release, to: &Release) -> Result<Vec<Change>, StoreError> {
         self.since_release(from, TargetAtCommit::in_run(&to.deployed_as(), &to.origin), &to.contents())
     }

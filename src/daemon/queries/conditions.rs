@@ -15,7 +15,9 @@ pub(super) struct Conditions<'a> {
     target: &'a TargetId,
     target_state: &'a TargetState,
     state: &'a State,
+    /// Every condition so far, each with its explanation.
     found: Vec<(TargetCondition, Option<String>)>,
+    /// Whether a rollback on the target waits, as for an approval. The target's pause is then not shown.
     is_rollback_waiting: bool,
 }
 
@@ -39,6 +41,7 @@ impl<'a> Conditions<'a> {
         self.found.push((condition, Some(detail)));
     }
 
+    /// Adds what the target's unfinished jobs are doing, and any run that is still at work on it under its old name.
     pub fn add_unfinished_jobs(&mut self, jobs: &[(JobId, &Job)]) {
         for (id, job) in jobs {
             self.add_unfinished_job(id.run, job);
@@ -73,7 +76,9 @@ impl<'a> Conditions<'a> {
         }
     }
 
-    /// Call this after [`Self::add_unfinished_jobs`].
+    /// Adds that the target needs attention, or is paused.
+    ///
+    /// Call this after [`Self::add_unfinished_jobs`], which finds out whether a rollback is waiting.
     pub fn add_attention_and_pause(&mut self) {
         if let Some(why) = &self.target_state.attention {
             self.add(TargetCondition::NeedsAttention, format!("{why}{}", self.rollback_hint()));
@@ -91,6 +96,9 @@ impl<'a> Conditions<'a> {
     }
 
     /// Adds a release that has failed and was not undone.
+    ///
+    /// A release that is being deployed is unconfirmed too, and is added here as well. That does not show, as the
+    /// condition of its job comes first.
     pub fn add_failed_release(&mut self, drift: &BTreeMap<TargetId, Finding>) {
         if let Some(release) = self.target_state.unhealthy_first_release() {
             let detail = self.explain_unhealthy(release, drift.get(&release.target));
@@ -116,6 +124,9 @@ impl<'a> Conditions<'a> {
         }
     }
 
+    /// Returns the condition that one pipeline's plan puts the target in, if it stands in the way of a deployment.
+    ///
+    /// A hold is not shown once a later run has made a release live. A block is shown only where a push would deploy.
     fn condition_in_plan(&self, planned: AssessedJob, orphans: OrphanCheck) -> Option<TargetCondition> {
         let deploys = planned.job().content.as_ref().is_ok_and(|content| content.spec.deploys());
         let has_deployed_since = |run: RunId| self.target_state.good.as_ref().is_some_and(|good| good.run > run);

@@ -83,6 +83,7 @@ impl DaemonState {
         self.load_tips()?;
         self.state = self.load_engine_state()?;
         self.load_gate_rules();
+        // These two are not stored, and are found again in the history of releases.
         for (target, equivalents) in self.rollbacks().equivalents_of_shared_targets()? {
             self.state.ledger.targets.set_equivalents(target, equivalents);
         }
@@ -216,6 +217,7 @@ impl DaemonState {
     }
 }
 
+/// Tells whether two specs would be stored as the same JSON, so that either can stand for the other.
 fn are_stored_alike(one: &DeploymentSpec, other: &DeploymentSpec) -> bool {
     match (serde_json::to_string(one), serde_json::to_string(other)) {
         (Ok(one), Ok(other)) => one == other,

@@ -168,12 +168,15 @@ enum Outage {
 /// What came next on one target, while its releases are read from the newest back.
 #[derive(Default)]
 struct LaterReleases {
+    /// When the next release that succeeded ended.
     next_success_ended: Option<Time>,
     next_failure: Option<Failure>,
 }
 
+/// A release that has failed or was rolled back.
 struct Failure {
     started: Time,
+    /// When its outage ended, if it has.
     restored: Option<Time>,
 }
 

@@ -60,6 +60,7 @@ pub struct EntityChanges {
 #[derive(Serialize)]
 pub struct PipelineForecast {
     pub pipeline: String,
+    /// Whether the push starts a run of the pipeline.
     pub fires: bool,
     /// Why the pipeline cannot fire at all.
     pub note: Option<String>,
@@ -71,6 +72,7 @@ pub struct PipelineForecast {
 pub struct TargetForecast {
     #[serde(flatten)]
     pub target: TargetId,
+    /// Whether the push deploys the target.
     pub runs: bool,
     /// Whether the target gets the changes when its pipeline next fires or promotes, and not from this push.
     pub later: bool,
@@ -135,6 +137,7 @@ impl<'a> Push<'a> {
         Self { from, to, git_ref, state }
     }
 
+    /// Says what the push does to one pipeline.
     fn forecast(&self, plan: &Plan) -> PipelineForecast {
         if let Some(why) = self.why_idle(plan) {
             return PipelineForecast::idle(plan.id(), why, self.later_targets(plan, &[]));
@@ -145,6 +148,7 @@ impl<'a> Push<'a> {
         targets.extend(later_targets);
 
         let owes_targets = assessment.owed().next().is_some();
+        // Only a pipeline without targets has a fingerprint of its own. It fires if that is new.
         let fires =
             owes_targets || (plan.fingerprint.is_some() && !trigger::has_fired(&self.state, self.git_ref, plan));
         PipelineForecast { pipeline: plan.id().to_owned(), fires, note: None, targets }
@@ -267,12 +271,13 @@ fn when_deployed(plan: &Plan, job: &PlanJob) -> String {
     }
 }
 
+/// Lists the targets that a revision could deploy. Those whose jobs are broken are left out.
 fn planned_targets(revision: &Revision) -> BTreeSet<&TargetId> {
     let jobs = revision.healthy_plans().flat_map(|plan| &plan.jobs);
     jobs.filter(|job| job.content.is_ok()).flat_map(|job| &job.target).collect()
 }
 
-/// The working tree has no commit id.
+/// Returns a revision's commit id, or `None` for the working tree.
 fn commit_id(revision: &Revision) -> Option<String> {
     Some(revision.commit.id.clone()).filter(|id| !id.is_empty())
 }

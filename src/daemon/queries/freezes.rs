@@ -44,6 +44,8 @@ impl FreezeView {
         }
     }
 
+    /// Describes a freeze that is defined in Git. `next` is its first start after the window that is open now, if one
+    /// is.
     fn of_window(freeze: &Freeze, now: Time) -> Self {
         let (listed, unless_listed) = match &freeze.environments {
             FreezeScope::Listed(names) => (texts(names), ""),

@@ -77,7 +77,7 @@ pub(super) fn stage_status(job: &Job, position: usize) -> StageStatus {
     }
 }
 
-/// A manual rollback, a healing or a removal follows no pipeline. Its one job runs its stages in a row.
+/// Draws a manual rollback, a heal or a removal. Those follow no pipeline: their one job runs its stages in a row.
 fn graph_of_single_job(run: &Run, job: &Job) -> Vec<GraphNode> {
     // The job has no stages until it has its target's lock, and none at all if there was nothing to do.
     if job.stages.is_empty() {

@@ -119,12 +119,15 @@ impl ReleaseView {
     }
 }
 
+/// Tells whether a release is its target's good one, with no failed release that may be running in its place.
 fn is_live(release: &Release, state: &State) -> bool {
     let Some(target_state) = state.ledger.targets.get(&release.target) else { return false };
     let is_good = target_state.good.as_ref().is_some_and(|good| good.id == release.id);
     is_good && target_state.unconfirmed().is_none()
 }
 
+/// Returns a release's status as people should read it.
+///
 /// The engine marks a release as rolled back when the rollback is asked for. People see that only once it has worked.
 /// The release shows as succeeded while the rollback is under way, and as failed if the rollback did not work.
 fn shown_status(release: &Release, state: &State) -> ReleaseStatus {

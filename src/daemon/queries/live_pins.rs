@@ -1,4 +1,7 @@
 //! Works out which pinned versions a preview must use to show what the daemon would do.
+//!
+//! A pin is what something open-ended, such as a chart's version range, was resolved to for a release. A preview is
+//! what `belay render`, `diff` and `plan` show.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -57,6 +60,8 @@ impl LivePins {
         self.unless_live_is_known(previewed.target, guessed_pins(previewed).as_slice())
     }
 
+    /// Words a warning about `guesses`. Returns `None` if there are none, or if the target's live release could be
+    /// read.
     fn unless_live_is_known(&self, target: &TargetId, guesses: &[String]) -> Option<String> {
         if guesses.is_empty() || self.ledger().is_some_and(|ledger| ledger.good(target).is_some()) {
             return None;
@@ -67,7 +72,8 @@ impl LivePins {
         ))
     }
 
-    /// A state that cannot be read, such as an older belay's, counts as none.
+    /// Returns the daemon's ledger, which is read on first use. A state that cannot be read, such as an older belay's,
+    /// counts as none.
     fn ledger(&self) -> Option<&Ledger> {
         let read = || {
             let store = Store::open_for_reading(&self.state.as_ref()?.folder.database()).ok()?;
@@ -87,8 +93,11 @@ fn guessed_pins(previewed: &TargetPreview) -> Option<String> {
     Some(format!("the newest versions ({}), and a live release may have pinned others", taken.join(", ")))
 }
 
-/// A target that the commit leaves as it is keeps its live pins. One that it changes resolves its ranges anew, unless
-/// an earlier stage or a promotion's source hands it pins, or a rollback by hand keeps one back.
+/// Returns the pins that the daemon would deploy a target with. A range that is not among them is resolved anew.
+///
+/// A target that the commit leaves as it is keeps its live pins. One that it changes gets the live pins of the
+/// unchanged targets before it, in earlier stages or a promotion's source, and those that a rollback by hand keeps
+/// back.
 fn expected_pins(ledger: &Ledger, preview: &Preview, target: &TargetId) -> PinnedVersions {
     let mut handed_on = PinnedVersions::new();
     let mut kept_back = PinnedVersions::new();
@@ -112,7 +121,8 @@ fn expected_pins(ledger: &Ledger, preview: &Preview, target: &TargetId) -> Pinne
     kept_back
 }
 
-/// Tells whether some pipeline asks for just what is live.
+/// Tells whether a previewed commit would leave a live release as it is: some pipeline plans the same, and the preview
+/// gives no input another value.
 pub(super) fn is_unchanged(live: &Release, preview: &Preview) -> bool {
     if preview.inputs.iter().any(|(name, value)| live.inputs.get(name) != Some(value)) {
         return false;

@@ -24,6 +24,8 @@ pub(super) struct VersionFinder<'a> {
 }
 
 impl<'a> VersionFinder<'a> {
+    /// Returns the versions and inputs that the daemon would deploy a target with.
+    ///
     /// A target that is promoted keeps its live versions while the commit leaves it as it is, and otherwise gets its
     /// source's. Any other target keeps a version that an input has given it.
     pub fn expected(&self, target: &'a TargetId, spec: &'a DeploymentSpec) -> Versions {
@@ -63,7 +65,10 @@ impl<'a> VersionFinder<'a> {
         self.ledger?.good(target)
     }
 
-    /// Asks the spec's pipeline, and then the live release's. A pipeline for hotfixes may have the same target.
+    /// Returns the environment that a target is promoted from, if it is promoted.
+    ///
+    /// It asks the spec's pipeline, and then the live release's, as a pipeline for hotfixes may deploy the same target
+    /// directly.
     fn source_environment(&self, target: &TargetId, spec: &DeploymentSpec) -> Option<&'a str> {
         let source_in = |pipeline: &str| {
             let plan = self.preview.revision.healthy_plans().find(|plan| plan.id() == pipeline)?;
@@ -72,7 +77,8 @@ impl<'a> VersionFinder<'a> {
         source_in(&spec.pipeline.identity.id).or_else(|| source_in(&self.live(target)?.origin.pipeline))
     }
 
-    /// Finds a target that this one is promoted from. All of the source's infrastructures must prove the same version.
+    /// Finds a target that this one is promoted from. Any of the source's infrastructures will do, as all of them must
+    /// prove the same version.
     fn source_of(&self, target: &TargetId, spec: &DeploymentSpec) -> Option<(&'a TargetId, &'a DeploymentSpec)> {
         let environment = self.source_environment(target, spec)?;
         let mut specs = self.preview.all_specs().into_iter();
@@ -80,6 +86,7 @@ impl<'a> VersionFinder<'a> {
             .find(|(other, spec)| other.service == target.service && other.environment == environment && spec.deploys())
     }
 
+    /// Returns the preview's inputs, together with the versions that an earlier run's inputs have left on the target.
     fn inputs_with_kept_versions(&self, target: &TargetId, spec: &DeploymentSpec) -> InputValues {
         let Some(live) = self.live(target) else { return self.preview.inputs.clone() };
         let origin = Origin {

@@ -35,6 +35,7 @@ impl<'a> OrphanCheck<'a> {
 
     /// Says why a deployed target is in no plan. Returns `None` if it is in one, or if a run's inputs may choose it.
     pub fn absence(self, target: &TargetId, planned_jobs: &[AssessedJob]) -> Option<Absence<'a>> {
+        // A plan that still names a deleted service does not count as having the target.
         for planned in planned_jobs {
             match planned.status() {
                 TargetStatus::Broken(problem) if self.is_service_deleted(target, problem) => {}
@@ -77,6 +78,7 @@ impl<'a> OrphanCheck<'a> {
     }
 }
 
+/// Returns the end of a sentence that says what `belay remove` would do to an orphan.
 fn effect_of_removal(target: &TargetId, state: &TargetState) -> &'static str {
     if state.successor(target).is_some() {
         return "deletes the objects that are still its own, and forgets the old name";

@@ -28,6 +28,7 @@ impl History for DaemonState {
         for release in releases {
             last_commits.push(last_commit_with_fingerprint(release, &self.store, first_branch, tip)?);
         }
+        // The earliest of the last commits is the one at which none of the releases was out of date yet.
         let earliest = last_commits.into_iter().min_by_key(|last| last.order)?;
         self.revision(&earliest.commit, first_branch).ok()
     }

@@ -107,7 +107,8 @@ impl<'a> Revisions<'a> {
     }
 }
 
-/// The snapshot is compared too, because one commit has several snapshots as other repositories in it move on.
+/// Tells whether a revision is of this commit. The snapshot is compared too, because one commit has several snapshots
+/// as the other repositories that are mounted in it move on.
 fn is_at(revision: &Revision, commit: &Commit) -> bool {
     revision.commit.id == commit.id && revision.commit.tree == commit.tree
 }

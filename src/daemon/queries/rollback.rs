@@ -44,11 +44,13 @@ impl<'a> RollbackPlanner<'a> {
     pub fn destination(&self, target: &TargetId) -> Result<Option<Arc<Release>>, StoreError> {
         let Some(state) = self.ledger.targets.get(target) else { return Ok(None) };
         let Some(good) = &state.good else { return Ok(None) };
+        // The target has been renamed, and its releases are its successor's now.
         if good.target != *target {
             return Ok(None);
         }
         // What is on the target in place of its good release may itself be the change to take back.
         if let Some(unconfirmed) = &state.unconfirmed_release
+            // X
             && (state.unconfirmed().is_some() || unconfirmed.is_change_from(good))
         {
             return Ok(Some(self.release_to_repeat(good, unconfirmed)?));
@@ -71,6 +73,8 @@ impl<'a> RollbackPlanner<'a> {
             return Ok(Some(good.clone()));
         }
 
+        // Walk back over the releases that are no change from the good one. `last_change` ends as the oldest of them,
+        // which is the release that brought the change.
         let mut unchanged = Unchanged::starting_with(good, counts_loose_files);
         let mut last_change: &Release = good;
         for release in &earlier {
@@ -87,9 +91,12 @@ impl<'a> RollbackPlanner<'a> {
         Ok(None)
     }
 
-    /// Returns `destination`, or an earlier release that is no change from it and is better at undoing `undone`.
+    /// Chooses the release whose steps a rollback to `destination` runs again. `undone` is the release that it takes
+    /// back.
     ///
-    /// `destination` may be from another pipeline, such as a restart, whose steps do not install anything.
+    /// That is normally `destination`. But `destination` may be from another pipeline, such as a restart, whose steps
+    /// install nothing. An earlier release that is no change from it is then preferred, if possible from the pipeline
+    /// of `undone`.
     pub fn release_to_repeat(&self, destination: &Release, undone: &Release) -> Result<Arc<Release>, StoreError> {
         if !destination.has_pipeline_of(undone)
             && let Some(release) = self.equivalents_of(destination)?.to_undo(undone)
@@ -114,6 +121,8 @@ impl<'a> RollbackPlanner<'a> {
         Ok(found)
     }
 
+    /// Collects the successful releases since the target's last change, up to `newest`. They differ only in which
+    /// pipeline made them.
     fn equivalents_of(&self, newest: &Release) -> Result<Equivalents, StoreError> {
         let is_last_change = |release: &Release| succeeded_before(release, newest) && release.is_change_from(newest);
         let mut releases = self.releases.list_back_through(&newest.target, is_last_change)?;
@@ -126,6 +135,8 @@ impl<'a> RollbackPlanner<'a> {
     /// Returns a bar for each version or change that going back to `restored` undoes. `undone` is newest first.
     pub fn bars_for(&self, undone: &[Arc<Release>], restored: &Release) -> Result<Vec<Bar>, StoreError> {
         let mut barred: Vec<&Arc<Release>> = undone.iter().filter(|release| release.is_change_from(restored)).collect();
+        // If no undone release is a change, only their loose files can be what the person is taking back. Otherwise, a
+        // row of releases that are no change from one another is barred once.
         let loose_files = if barred.is_empty() {
             barred.extend(undone);
             LooseFiles::All
@@ -167,6 +178,7 @@ impl<'a> RollbackPlanner<'a> {
         Ok(Bar::on_change(release, restored, files))
     }
 
+    /// Tells whether the bar on `release` covers a loose file in which it differs from `restored`.
     fn bars_loose_file(
         &self,
         path: &str,
@@ -207,6 +219,7 @@ impl<'a> RollbackPlanner<'a> {
     }
 }
 
+/// Tells whether `release` is older than `later`, has succeeded, and has not been rolled back.
 fn succeeded_before(release: &Release, later: &Release) -> bool {
     release.id < later.id && release.status == ReleaseStatus::Succeeded
 }

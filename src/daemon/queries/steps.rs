@@ -116,6 +116,7 @@ impl StepLister<'_> {
         }
     }
 
+    /// Describes one try of a step. `index` is its place among the stage's records.
     fn view_of_record(&self, step: &Step, index: usize, depth: usize) -> StepView {
         let record = &self.records[index];
         let id = AttemptId { workspace: self.workspace, step: index };

@@ -23,7 +23,9 @@ pub struct Survey<'a> {
     state: &'a State,
     drift: &'a BTreeMap<TargetId, Finding>,
     now: Time,
+    /// For each pipeline at each tip, how its jobs compare with what has been deployed.
     assessments: Vec<(&'a RefName, Assessment<'a>)>,
+    /// The jobs that those pipelines plan for each target.
     planned: HashMap<&'a TargetId, Vec<JobPosition>>,
     /// Oldest first.
     unfinished: HashMap<&'a TargetId, Vec<(JobId, &'a Job)>>,
@@ -97,6 +99,7 @@ impl<'a> Survey<'a> {
         self.planned.keys().copied()
     }
 
+    /// Lists the job that each pipeline, at each tip, plans for a target.
     pub(super) fn planned_jobs(&self, target: &TargetId) -> Vec<AssessedJob<'_>> {
         let mut jobs = Vec::new();
         for position in self.planned.get(target).into_iter().flatten() {
@@ -122,6 +125,7 @@ impl<'a> Survey<'a> {
         let state = ledger.targets.get(target).unwrap_or(&never_deployed);
         let good = state.good.as_ref();
         let unconfirmed = state.unconfirmed();
+        // A release that has failed and was not undone may be running in place of the good one.
         let running = unconfirmed.or(good);
         let planned = self.planned_jobs(target);
         let unfinished = self.unfinished.get(target).map(Vec::as_slice).unwrap_or_default();

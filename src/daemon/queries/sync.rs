@@ -44,7 +44,8 @@ pub enum Agreement {
 }
 
 impl SyncView {
-    /// `finding` is the result of the target's last drift check, if it has had one.
+    /// Describes how a target compares with its live release, or says why that is not known. `finding` is the result of
+    /// the target's last drift check, if it has had one.
     pub(super) fn of(target: &TargetId, finding: Option<&Finding>, ledger: &Ledger, now: Time) -> Self {
         let Some(live) = ledger.good(target) else { return Self::unknown(None) };
         let is_declarative = live.spec.is_restorable();

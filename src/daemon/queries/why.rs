@@ -93,6 +93,7 @@ struct PipelineExplainer<'a> {
 }
 
 impl PipelineExplainer<'_> {
+    /// Explains one pipeline's job for a target.
     fn reason(&self, target: &TargetId, planned: AssessedJob) -> Result<PipelineReason, StoreError> {
         let plan = planned.assessment.plan;
         let promotion = self.explain_promotion(planned);
@@ -107,10 +108,13 @@ impl PipelineExplainer<'_> {
         })
     }
 
+    /// Says how the promotion to a job's target stands. Returns `None` if the job is no promotion.
     fn explain_promotion(&self, planned: AssessedJob) -> Option<String> {
         Promoter::new(self.context?, planned.assessment.plan, Leniency::NONE).explain(planned.job())
     }
 
+    /// Words a job's status. The engine's own words assume a push trigger, and know nothing of other pipelines'
+    /// releases.
     fn explain_status(&self, target: &TargetId, planned: AssessedJob) -> String {
         let plan = planned.assessment.plan;
         match planned.status() {
@@ -143,6 +147,7 @@ impl PipelineExplainer<'_> {
         ))
     }
 
+    /// Says what a person can do next about a job, if anything.
     fn hint(&self, target: &TargetId, planned: AssessedJob) -> Option<Hint> {
         let plan = planned.assessment.plan;
         match planned.status() {

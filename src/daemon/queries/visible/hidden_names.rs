@@ -18,8 +18,9 @@ const ORDINARY_WORDS: [&str; 12] =
 /// The names that a token may not read, and those that it may. All are kept in lower case.
 #[derive(Default)]
 pub(super) struct HiddenNames {
+    /// The ids and names of the environments beyond reach.
     environments: HashSet<String>,
-    /// Services and infrastructures.
+    /// The services and infrastructures of the targets beyond reach.
     target_parts: HashSet<String>,
     /// Pipelines, stages, steps, inputs and freezes. Sentences put these between backticks.
     quoted: HashSet<String>,
@@ -40,6 +41,8 @@ enum Category {
 
 /// Collecting the names.
 impl HiddenNames {
+    /// Sorts the names in the tips, the ledger and the unfinished runs into hidden and visible ones.
+    ///
     /// `ended_run` adds the names of a run that has ended, which Git may no longer have.
     pub fn collect(work: VisibleWork, ended_run: Option<&Run>) -> Self {
         let reach = work.reach;
@@ -202,6 +205,7 @@ impl HiddenNames {
         places
     }
 
+    /// Returns the end of the longest known name that begins at `start`, and ends where a word does.
     fn end_of_longest_name(&self, text: &str, start: usize) -> Option<usize> {
         for length in self.lengths.iter().rev() {
             let end = start + length;

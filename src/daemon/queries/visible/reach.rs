@@ -95,7 +95,8 @@ pub(super) fn environment_of_spec(spec: &DeploymentSpec) -> Option<&str> {
     Some(&spec.environment.as_ref()?.identity.id)
 }
 
-/// A rollback after a rename has a spec with the old name, so the target comes first.
+/// Returns the environment that a job belongs to. The target's is preferred, as a rollback after a rename has a spec
+/// with the old name.
 fn environment_of_job(job: &Job) -> Option<&str> {
     match &job.work.target {
         Some(target) => Some(&target.environment),

@@ -115,6 +115,7 @@ impl Redactor {
         (redacted == **hint).then(|| hint.clone())
     }
 
+    /// Redacts a refusal. If its hint cannot be shown, it gets a general one.
     pub fn rejection(&self, mut rejection: Rejection) -> Rejection {
         let has_hidden_error = self.outcome(&mut rejection.message);
         rejection.hint = if has_hidden_error {
@@ -145,6 +146,7 @@ impl Redactor {
         rest.contains("outputs.") && self.names.is_of_hidden_work(&stage.to_ascii_lowercase())
     }
 
+    /// Redacts a list of changes. An output of a hidden stage loses its values altogether.
     pub fn changes(&self, changes: &mut [Change]) {
         for change in changes {
             match change {

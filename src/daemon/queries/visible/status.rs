@@ -80,10 +80,12 @@ impl StatusFilter<'_> {
         windows.any(|freeze| freeze.identity.name == name && self.work.is_covered_by(freeze))
     }
 
+    /// Tells whether a freeze from `belay freeze` covers everything, or something within reach.
     fn sees_manual_freeze(&self, view: &FreezeView) -> bool {
         if !view.listed.is_empty() && !view.listed.iter().any(|id| self.work.reach.includes(id)) {
             return false;
         }
+        // A view does not hold its freeze's scope, so the freeze is found by the words that describe it.
         for freeze in self.work.state.ledger.manual_freezes_in_force(self.now) {
             if describe_freeze_scope(&freeze.scope) != view.covers {
                 continue;
