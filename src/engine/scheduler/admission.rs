@@ -50,13 +50,21 @@ fn clear_all(context: &mut RunContext, jobs: &BTreeSet<usize>) -> bool {
     are_all_cleared
 }
 
+/// Returns whether a job has passed its environment's policies, approval and freezes. If it has to wait, the job notes
+/// what for.
+///
+/// The inputs are worked out first, because the version check and the policies read them.
 fn clear(context: &mut RunContext, index: usize) -> Result<bool, Failure> {
     input_binding::bind(context, index)?;
     input_binding::check_versions(context.run, context.ledger, index)?;
     clearance::request(&mut context.job(index))
 }
 
-/// Notes that a deployment has passed its gates, where another job's work stands on its target.
+/// Makes a deployment that has passed its gates the contender for its target, if another job holds the target's lock or
+/// a rollout that gave way is still on it.
+///
+/// `replacement` then decides whether the holder makes way for it. Runs are walked oldest first, so the newest one
+/// wins.
 fn note_contender(ledger: &mut Ledger, run: &Run, index: usize) {
     let work = &run.jobs[index].work;
     if let Some(target) = &work.target
@@ -68,6 +76,10 @@ fn note_contender(ledger: &mut Ledger, run: &Run, index: usize) {
 }
 
 /// Lists a job and the pending jobs that it might wait for: before a later stage, at a barrier, or in a pool.
+///
+/// Take a job that deploys, waits for a gate, and then runs a smoke test. If that gate also waits for another target's
+/// deployment, the job would wait for that target while it holds its own. So both jobs are listed. Other jobs that have
+/// no target are left out, as they have no lock to take.
 fn jobs_to_lock_together(run: &Run, index: usize, flows: &[Flow]) -> BTreeSet<usize> {
     let mut together = BTreeSet::from([index]);
     let mut to_visit = vec![index];
@@ -97,7 +109,8 @@ fn jobs_to_lock_together(run: &Run, index: usize, flows: &[Flow]) -> BTreeSet<us
     together
 }
 
-/// Lists the other jobs that a job might wait for while it holds its lock, besides those before it.
+/// Lists the jobs that a job might wait for although they do not come before it in the graph: those that share a
+/// barrier with it, and those ahead of it in a group with `max-parallel`. The list may include the job itself.
 fn companions(run: &Run, job: usize) -> Vec<usize> {
     let own = run.jobs[job].work.nodes.iter().map(|node| &run.nodes[*node].constraints);
     let meetings: BTreeSet<usize> =

@@ -20,6 +20,7 @@ pub fn advance(context: &mut EventContext) {
         while walk_all_runs(context, PassKind::LockHoldersOnly) || walk_all_runs(context, PassKind::AllJobs) {}
         end_finished_runs(context.state, context.now);
 
+        // The rest is decided across runs. Each of these may free a job to move, so the graphs are then walked again.
         let has_unwound = pipeline_rollback::unwind(context);
         let has_moved_queues = queues::grant(context);
         let has_moved = has_unwound
@@ -30,6 +31,7 @@ pub fn advance(context: &mut EventContext) {
             break;
         }
     }
+    // This comes last, because only the final walk shows which newer jobs are ready to take a target over.
     replacement::ask_to_give_way(context);
     note_changed_waits(context.state, &earlier_waits);
 }
@@ -43,6 +45,7 @@ fn walk_all_runs(context: &mut EventContext, kind: PassKind) -> bool {
         }
     }
     let State { runs, ledger, .. } = &mut *context.state;
+    // Each job that is still ready to deploy to a locked target says so again during a walk of all jobs.
     ledger.locks.clear_contenders();
     let mut has_moved = false;
     for run in runs.values_mut() {
@@ -52,6 +55,10 @@ fn walk_all_runs(context: &mut EventContext, kind: PassKind) -> bool {
     has_moved
 }
 
+/// Moves the runs whose jobs have all ended from the state to `Changes::ended`.
+///
+/// Each first leaves two things in the ledger: which releases its gates have passed or failed, and its mark if its
+/// pipeline has no targets.
 fn end_finished_runs(state: &mut State, now: Time) {
     let ledger = &mut state.ledger;
     for (id, mut run) in state.runs.extract_if(.., |_, run| run.is_over()) {
@@ -65,6 +72,7 @@ fn end_finished_runs(state: &mut State, now: Time) {
     }
 }
 
+/// Clears what each job waits for, and returns the old values for [`note_changed_waits`] to compare with.
 fn take_waits(state: &mut State) -> BTreeMap<JobId, Wait> {
     let mut waits = BTreeMap::new();
     for run in state.runs.values_mut() {
@@ -77,6 +85,7 @@ fn take_waits(state: &mut State) -> BTreeMap<JobId, Wait> {
     waits
 }
 
+/// Has each job stored whose reason to wait differs from the `earlier` one, and lists the new waits for notifications.
 fn note_changed_waits(state: &mut State, earlier: &BTreeMap<JobId, Wait>) {
     let changes = &mut state.ledger.changes;
     for run in state.runs.values_mut() {

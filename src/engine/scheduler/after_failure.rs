@@ -21,6 +21,9 @@ pub fn is_failure(run: &Run, cause: usize) -> bool {
 }
 
 /// Tells whether the job at `index` would deploy something that has not passed an earlier stage of its run.
+///
+/// That is so if a deployment of the same service with the same versions has not passed, if a gate that tests the
+/// service has not, or if a gate's approval was refused. A deployment of another service that failed does not count.
 pub fn would_deploy_what_failed(run: &Run, index: usize, ledger: &Ledger) -> bool {
     let job = &run.jobs[index];
     if !job.work.spec.deploys() {
@@ -37,7 +40,10 @@ pub fn would_deploy_what_failed(run: &Run, index: usize, ledger: &Ledger) -> boo
     })
 }
 
-/// A gate tests the services that were deployed before it. If there are none, it tests the whole commit.
+/// Tells whether a gate's result says anything about `service`.
+///
+/// A gate tests the services that were deployed before it. If there are none, it tests the whole commit, and so every
+/// service.
 fn gate_tests(run: &Run, gate: &Job, service: Option<&str>) -> bool {
     let mut tested = BTreeSet::new();
     for kind in run.nodes_before(gate.work.nodes[0]) {
@@ -52,6 +58,7 @@ fn gate_tests(run: &Run, gate: &Job, service: Option<&str>) -> bool {
     tested.is_empty() || service.is_some_and(|service| tested.contains(service))
 }
 
+/// Returns the artifact versions that a job deploys, or would if it began now. Those not known yet are left out.
 fn expected_versions(job: &Job, origin: &Origin, ledger: &Ledger) -> Fields {
     let inputs = job.expected_inputs(origin, ledger.live_release_for(job));
     Contents::expected(&job.work.spec, origin, &inputs, &job.outputs).versions

@@ -9,7 +9,8 @@ use crate::engine::steps::{step_failures, transitions};
 use crate::engine::{Awaits, FailureMessage, Job, Phase, StageStatus, StepRef, StepRun, StepStatus};
 use crate::model::entities::FailureKind;
 
-/// Whether a stage has reached a barrier. Of several, the greatest speaks for all.
+/// Whether a stage has reached a barrier. The variants go from best to worst, and the worst among the stages that meet
+/// at a barrier decides what happens there.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Arrival {
     There,
@@ -25,10 +26,10 @@ struct Waiter {
     at: StepRef,
 }
 
-/// Lets go of the steps at each barrier that all have reached, and fails those at one that someone never will.
-/// Returns whether there were any.
+/// Lets the steps at a barrier succeed once every stage has reached it, and fails them if some stage never will.
+/// Returns whether it has done either.
 pub fn open(context: &mut RunContext) -> bool {
-    // For each meeting, the job that is furthest from arriving.
+    // For each meeting, the worst arrival, with the index of the job that it is of.
     let mut laggards = BTreeMap::<usize, (Arrival, usize)>::new();
     let mut waiters = Vec::new();
     for ConstrainedStage { constraints, job, stage } in context.run.constrained_stages() {
@@ -68,7 +69,10 @@ pub fn open(context: &mut RunContext) -> bool {
     has_moved
 }
 
-/// A barrier that is skipped, or whose group or stage is, keeps nobody waiting.
+/// Tells whether the stage at `position` has reached the barrier step at `path`.
+///
+/// A barrier that is skipped, or whose group or stage is, counts as reached, so that it keeps nobody waiting. That does
+/// not hold if it was skipped because of a failure or a cancel.
 fn arrival(job: &Job, position: usize, path: &[usize]) -> Arrival {
     let stage = &job.stages[position];
     // The barrier's own record, or else that of the innermost group around it.

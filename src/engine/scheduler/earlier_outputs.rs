@@ -5,7 +5,15 @@ use crate::engine::rollback::bars;
 use crate::engine::{Job, Ledger, NodeKind, Run};
 use crate::model::plan::{Outputs, PinnedVersions, hand_on_pinned_versions, pinned_versions_in};
 
-/// Returns the outputs that a job enters a stage with. Of several runs of one stage, the job's own service's wins.
+/// Returns what the job at `index` is given of other jobs' outputs when it enters `stage`.
+///
+/// If its expressions read other stages, it gets the outputs of everything before that stage in the graph. Where a
+/// stage has run for several services, the outputs of the job's own service win.
+///
+/// The outputs also carry pinned versions, which say what a version range in the manifests' sources is to resolve to. A
+/// job that renders manifests gets those that its service's earlier stages have resolved, so that production installs
+/// what staging did. Unless a person started the run, a range whose newer version is barred otherwise stays at the live
+/// one.
 pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs {
     let job = &run.jobs[index];
     let reads_other_stages = job.work.spec.reads_other_stages();
@@ -34,6 +42,7 @@ pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs
             _ => {}
         }
     }
+    // The job's own service goes last, so that its outputs overwrite the others'.
     by_service.sort_by_key(|(service, _)| *service == job.service());
 
     for (service, outputs) in by_service {
@@ -48,7 +57,9 @@ pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs
     all
 }
 
-/// The release of a restart takes the live release's place, so it must carry on what that has pinned.
+/// Returns the live release's pinned versions if the job installs nothing, as a restart does, and else none.
+///
+/// The release of a restart takes the live release's place, so it has to say what is still running.
 fn pins_left_running(job: &Job, ledger: &Ledger) -> PinnedVersions {
     let Some(live) = ledger.live_release_for(job) else { return PinnedVersions::new() };
     let pinned = live.spec.pinned_versions(&live.outputs);

@@ -39,7 +39,10 @@ fn bind_own_versions(context: &mut RunContext, index: usize) {
     version_pins::bind(&mut context.job(index), &inherited);
 }
 
-/// A gate tests the versions that are about to pass it, where they agree.
+/// Returns the version inputs of the unfinished deployments after a gate, so that the gate tests what is about to pass
+/// it. An input that those deployments disagree on is left out.
+///
+/// The deployments that are still pending have their own versions set on the way.
 fn versions_after_gate(context: &mut RunContext, gate: usize) -> InputValues {
     // `None` stands for an input on which the jobs disagree.
     let mut values = BTreeMap::new();
@@ -83,6 +86,7 @@ struct EarlierDeployment<'a> {
     failed: &'a [InputValues],
 }
 
+/// Lists the deployments of a job's service that come before its first stage, such as staging's for production.
 fn earlier_deployments<'a>(run: &'a Run, job: &Job) -> Vec<EarlierDeployment<'a>> {
     let Some(service) = job.service() else { return Vec::new() };
     let mut deployments = Vec::new();
@@ -121,7 +125,10 @@ pub fn check_versions(run: &Run, ledger: &Ledger, index: usize) -> Result<(), Fa
     Ok(())
 }
 
-/// The version must not have failed earlier, and unless the run names it, must be the one that passed there.
+/// Tells whether nothing before a job speaks against the version in `pin`.
+///
+/// No earlier deployment of the service may have failed with that version, and no gate may have tested another. The
+/// earlier deployments must also have had that very version, unless the run names it, as with `--input version=2.0`.
 fn has_passed_earlier_stages(run: &Run, job: &Job, artifact: &str, pin: &Pin) -> bool {
     let is_named = pin.values.keys().any(|name| run.origin.inputs.contains_key(name));
     for earlier in earlier_deployments(run, job) {
@@ -133,6 +140,7 @@ fn has_passed_earlier_stages(run: &Run, job: &Job, artifact: &str, pin: &Pin) ->
     !run.jobs_before(job).any(|earlier| has_tested_another_version(earlier, pin))
 }
 
+/// Tells whether `gate` has no target, has ended, and read one of the version's inputs with another value than `pin`'s.
 fn has_tested_another_version(gate: &Job, pin: &Pin) -> bool {
     if gate.work.target.is_some() || gate.outcome().is_none() {
         return false;

@@ -1,4 +1,10 @@
 //! Decides which job moves next: walks the graph of each run, and hands out locks and places in queues.
+//!
+//! `advance` is the loop that runs after every event. It has `pass` walk each run's graph, and at each stage
+//! `next_move` decides what that stage's job does. `admission` hands out the locks. `replacement` and `successor` let
+//! newer work take a target from the job that holds it.
+//!
+//! Jobs and nodes are named by their indexes in `Run::jobs` and `Run::nodes`. A job without a target is called a gate.
 
 pub(super) mod admission;
 pub(super) mod advance;

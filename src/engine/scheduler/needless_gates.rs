@@ -5,6 +5,9 @@ use crate::engine::jobs::failure::Failure;
 use crate::engine::scheduler::pass::RunContext;
 use crate::engine::{Job, NodeKind, Outcome, Phase};
 
+/// Ends as skipped each gate that stands before deployments, once all of those have ended without it.
+///
+/// For example, nobody need approve production after newer work has superseded the deployment to production.
 pub fn skip(context: &mut RunContext) {
     let has_failure = context.run.jobs.iter().any(|job| {
         job.phase() == Phase::Undoing && !job.is_superseded() || job.outcome().is_some_and(Outcome::is_fault)
@@ -14,6 +17,7 @@ pub fn skip(context: &mut RunContext) {
     if !context.run.jobs.iter().any(may_skip) {
         return;
     }
+    // A node is needed if an unfinished job with a target is at it or after it, so the graph is read backwards.
     let mut is_needed = vec![false; context.run.nodes.len()];
     for node in (0..is_needed.len()).rev() {
         if let NodeKind::Stage { job: index, .. } = context.run.nodes[node].kind {
@@ -32,6 +36,7 @@ pub fn skip(context: &mut RunContext) {
     }
 }
 
+/// Tells whether a job is a gate with targets after it, which has not begun and is not running because of a failure.
 fn is_idle_gate(job: &Job) -> bool {
     !job.work.guards.is_empty()
         && job.has_yet_to_begin()

@@ -12,26 +12,32 @@ use crate::model::entities::Decision;
 /// The stage that the walk has come to, and how things stand for it.
 #[derive(Clone, Copy)]
 pub struct Visit {
+    /// An index in `Run::jobs`.
     pub job: usize,
+    /// A position in that job's stages. It need not be the stage that the job has got to.
     pub stage: usize,
     pub kind: PassKind,
     /// How the nodes that it waits for stand.
     pub before: Flow,
     /// Whether all before it is over, rollbacks included.
     pub is_at_rest: bool,
-    /// Whether the pace of its groups allows it to start.
+    /// Whether the `max-parallel` and `fail-fast` of the groups around it allow it to start.
     pub may_enter: bool,
 }
 
+/// What a job does at one visit.
 enum Move {
+    /// The job does nothing, and gives no reason.
     Stay,
+    /// The job does nothing, and shows this as the reason.
     Wait(Wait),
     Fail(Failure),
     /// A rollback, healing or removal asks for its lock.
     BeginMaintenance,
-    /// A job without a lock goes through its checks, and asks for the lock at its first script.
+    /// A job without a lock runs the steps that need none, such as approvals, and asks for the lock at the first step
+    /// that does.
     Approach,
-    /// It does so only if the stage's `if` holds although the node given has failed.
+    /// The same, although the node given has failed. If the stage's `if` does not allow that, the job is blocked.
     ApproachAfterFailure(usize),
     /// A job with a lock goes on with what it is doing.
     Continue,
@@ -39,7 +45,7 @@ enum Move {
     EnterStage,
 }
 
-/// `flows` says how the nodes before this one stand.
+/// Moves the job of the visited stage as far as it can go. `flows` has an entry for each node that the walk has passed.
 pub fn move_job(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
     match choose(context.run, context.ledger, visit) {
         Move::Stay => {}
@@ -95,6 +101,11 @@ fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     }
 }
 
+/// Chooses for a job that has no lock yet. It moves only in a pass of all jobs, and only at the stage that it has got
+/// to.
+///
+/// If something before it will never pass, the job is blocked, unless its `if` may ask to follow a failure. Then it
+/// waits until all before it is over, rollbacks included.
 fn choose_for_pending(run: &Run, visit: Visit) -> Move {
     let job = &run.jobs[visit.job];
     let may_move = visit.kind == PassKind::AllJobs && job.current() == Some(visit.stage);
@@ -113,6 +124,8 @@ fn choose_for_pending(run: &Run, visit: Visit) -> Move {
     }
 }
 
+/// Chooses for a job that holds its lock. It goes on with a stage that it has entered, or with pruning. It enters its
+/// next stage once everything before that stage has passed.
 fn choose_for_active(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     let job = &run.jobs[visit.job];
     let is_next = job.current() == Some(visit.stage);
@@ -122,7 +135,8 @@ fn choose_for_active(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     {
         return Move::Fail(blocked_by(run, cause));
     }
-    // The pause came during a try that then met an outage.
+    // A pause ends the jobs that have not begun. If it came while an attempt was running, it passed this job over. That
+    // attempt has since met an outage and changed nothing, so the pause applies after all.
     let is_paused = job.work.target.as_ref().is_some_and(|target| ledger.paused(target).is_some());
     if is_paused && job.has_yet_to_begin() {
         return Move::Fail(Failure::paused());
@@ -141,7 +155,10 @@ fn choose_for_active(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     }
 }
 
-/// Tells whether a job ends when a rule stops its whole run. What is meant to follow a failure goes on.
+/// Tells whether a job is to be cancelled now that an `on-failure` rule has stopped its whole run.
+///
+/// That covers a job that is deploying, or is free to start. A stage that is meant to follow a failure goes on, and so
+/// does a job that is rolling back or pruning.
 fn stops_with_run(job: &Job, visit: Visit) -> bool {
     let is_under_way = match job.phase() {
         Phase::Pending => visit.before == Flow::Passed && job.current() == Some(visit.stage),
@@ -153,15 +170,20 @@ fn stops_with_run(job: &Job, visit: Visit) -> bool {
     is_under_way && !follows_failure && !is_gate_for_failure
 }
 
+/// Tells whether the job's next stage has an `if` that can hold after a failure, such as `always()`.
 fn may_follow_failure(job: &Job) -> bool {
     job.current().is_some_and(|next| job.stage_definition(next).may_follow_failure())
 }
 
+/// Tells whether the stage is under way. One that has ended does not count.
 fn has_entered(job: &Job, stage: usize) -> bool {
     job.stages.get(stage).is_some_and(|stage| stage.status == StageStatus::Running)
 }
 
-/// Says how a job ends that waits for the stopped node `cause`.
+/// Says how a job ends that waits for the node `cause`, which will never pass.
+///
+/// The job gets a hold only if a gate has failed. Without one, what a push asked for is proposed again once the target
+/// before it succeeds.
 fn blocked_by(run: &Run, cause: usize) -> Failure {
     let blocked = |reason| Failure::ending_as(Outcome::Blocked, reason, None);
     let job = match &run.nodes[cause].kind {
@@ -185,6 +207,8 @@ fn blocked_by(run: &Run, cause: usize) -> Failure {
     )
 }
 
+/// Tells whether the visited stage is to run although something before it has failed. Its `if` must hold, and it must
+/// not deploy what has failed.
 fn runs_after_failure(context: &mut RunContext, visit: Visit) -> bool {
     if after_failure::would_deploy_what_failed(context.run, visit.job, context.ledger) {
         return false;
@@ -196,6 +220,7 @@ fn runs_after_failure(context: &mut RunContext, visit: Visit) -> bool {
         || stages::runs_after_failure(&mut context.job(visit.job), visit.stage, outputs)
 }
 
+/// Runs a job that has no lock until a step needs one, then asks for the lock and goes on if it gets it.
 fn approach(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
     let stopped = if has_entered(&context.run.jobs[visit.job], visit.stage) {
         stages::drive(&mut context.job(visit.job), None)
@@ -211,6 +236,7 @@ fn approach(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
     }
 }
 
+/// Works out the job's inputs, and fails if one is missing or a policy denies the deployment.
 fn check_before_entering(context: &mut RunContext, index: usize) -> Result<(), Failure> {
     input_binding::bind(context, index)?;
     // Nobody is asked to approve what a policy is sure to deny. With outputs still to come, that is not sure.

@@ -28,6 +28,7 @@ impl RunContext<'_> {
 /// Which jobs a pass may move forward.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PassKind {
+    /// Only the jobs that have begun. A pending job may still be ended in such a pass, but does not start.
     LockHoldersOnly,
     AllJobs,
 }
@@ -35,13 +36,15 @@ pub enum PassKind {
 /// How a node stands for those that wait for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
+    /// It has not passed yet, and still may.
     Open,
     Passed,
     /// It will never pass, because of the node given.
     Stopped(usize),
 }
 
-/// Returns whether any job has moved in a way that may let others move.
+/// Visits each node of a run once, and moves its job. Returns whether any job has moved in a way that may let others
+/// move, in which case the caller has to walk again.
 ///
 /// `promotions` has the fingerprints of the promotions, in any run, that had not ended when the pass began.
 pub fn walk(context: &mut RunContext, kind: PassKind, promotions: &HashSet<Fingerprint>) -> bool {
@@ -89,7 +92,10 @@ fn combine(nodes: &[usize], flows: &[Flow]) -> Flow {
     combined
 }
 
-/// Returns `None` for a node that has done its own part, and so stands as the nodes before it do.
+/// Tells how a node stands by its own work. Returns `None` if it has done its part, and so stands as the nodes before
+/// it do.
+///
+/// A release that was rolled back during the run stops its node, even though the node had passed.
 fn flow_of(run: &Run, node: usize, marks: &Marks, promotions: &HashSet<Fingerprint>) -> Option<Flow> {
     let stopped = Some(Flow::Stopped(node));
     let is_revoked = |release: Option<ReleaseId>| release.is_some_and(|id| run.progress.revoked.contains(&id));
@@ -114,6 +120,7 @@ fn flow_of(run: &Run, node: usize, marks: &Marks, promotions: &HashSet<Fingerpri
     }
 }
 
+/// Tells whether a stage is over, and no rollback of its job is under way or due.
 fn is_stage_at_rest(run: &Run, job: usize, stage: usize) -> bool {
     let job = &run.jobs[job];
     let has_passed = job.phase() != Phase::Undoing && job.stages.get(stage).is_some_and(StageRun::passed);
@@ -124,9 +131,11 @@ fn is_stage_at_rest(run: &Run, job: usize, stage: usize) -> bool {
 #[derive(PartialEq)]
 struct Milestones {
     is_undoing: bool,
+    /// Whether its outcome is settled, and only pruning or the stages that follow a failure are left.
     is_tidying: bool,
     is_stopping: bool,
     has_ended: bool,
+    /// How many stages it has. Rolling back and pruning add some.
     stages: usize,
     /// Counted only in a run with pools, where a stage that passes makes room for another.
     passed_stages: usize,

@@ -13,8 +13,9 @@ pub struct Pools(BTreeMap<usize, PoolState>);
 
 #[derive(Default)]
 struct PoolState {
-    /// The members that have a stage left to pass.
+    /// The members that have a stage left to pass, by their numbers within the group.
     unfinished: BTreeSet<usize>,
+    /// When its first stage started. The group's `timeout` counts from then.
     started: Option<Time>,
     /// The name of the first stage that has failed.
     failed: Option<String>,
@@ -65,7 +66,8 @@ impl Pools {
                 return false;
             }
             if let Some(most) = pool.pace.max_parallel {
-                // Members start in their order, so none waits for one that waits for it.
+                // A member may start while fewer than `most` of those before it are unfinished. Members thus start in
+                // their order, so none waits for one that waits for it.
                 may_enter &= state.unfinished.range(..pool.member).nth(most - 1).is_none();
             }
             let end = pool.timeout.map(|timeout| state.started.unwrap_or(context.now).plus(timeout.0));
@@ -80,6 +82,7 @@ impl Pools {
     }
 }
 
+/// Tells whether a stage has yet to end, and its job is not stopping, rolling back or pruning already.
 fn can_be_stopped(job: &Job, stage: usize) -> bool {
     matches!(job.stages[stage].status, StageStatus::Pending | StageStatus::Running)
         && job.stopping.is_none()

@@ -19,6 +19,8 @@ struct TicketId {
     index: usize,
 }
 
+/// Goes through every queue, and grants the tickets that there is room for.
+///
 /// Returns whether any ticket has been granted, has cancelled older work, or has begun or ceased to give way.
 pub fn grant(context: &mut EventContext) -> bool {
     drop_unwanted_tickets(context.state);
@@ -59,7 +61,11 @@ fn ticket(state: &State, id: TicketId) -> &Ticket {
     &state.runs[&id.run].progress.tickets[id.index]
 }
 
-/// Grants what there is room for, and lists in `holders` all who then have a place.
+/// Grants the tickets that there is room for, and lists in `holders` all who then have a place. Returns whether any
+/// ticket has changed.
+///
+/// `queue` must list the granted tickets first, and the others oldest first. A ticket that cancels older work does only
+/// that in this call, and asks for its place in the next.
 fn grant_in_order(context: &mut EventContext, queue: &[TicketId], holders: &mut Vec<Holder>) -> bool {
     let mut has_changed = false;
     for &id in queue {
@@ -88,12 +94,19 @@ fn grant_in_order(context: &mut EventContext, queue: &[TicketId], holders: &mut 
     has_changed
 }
 
+/// Tells whether `asker` may have a place in a queue that allows `limit` holders.
+///
+/// It may if it, or its whole run, has a place already. A holder that waits for a target which the asker's run has
+/// locked does not count towards the limit.
 fn has_room(state: &State, holders: &[Holder], asker: Holder, limit: usize) -> bool {
     let is_inside = holders.contains(&asker) || holders.contains(&Holder { run: asker.run, job: None });
     is_inside || holders.iter().filter(|holder| !waits_for_lock_of(state, **holder, asker.run)).count() < limit
 }
 
-/// A holder that has let another run in beyond the limit starts nothing until that run has left.
+/// Sets [`Ticket::gives_way`] for each ticket of a queue, and returns whether that has changed for any.
+///
+/// [`has_room`] lets a run in beyond the limit when a holder waits for that run's lock. To keep to the limit, that
+/// holder then starts nothing on any target until the other run has left the queue.
 fn update_giving_way(context: &mut EventContext, queue: &[TicketId], holders: &[Holder]) -> bool {
     let mut has_changed = false;
     for &id in queue {
@@ -128,8 +141,8 @@ fn waits_for_lock_of(state: &State, holder: Holder, other: RunId) -> bool {
 fn cancel_older(context: &mut EventContext, older: Holder, newer: RunId) {
     let old_run = &context.state.runs[&older.run];
     let origin = &context.state.runs[&newer].origin;
-    // What a push cancels of its own pipeline is owed again, and so is not lost. The run that takes that up is of the
-    // same commit, and must not cancel the first one back.
+    // When a push cancels work of its own pipeline and ref, it leaves no hold, so a trigger proposes that work again.
+    // The run that takes it up is of the same commit as the push, and must not cancel the push's run in turn.
     let is_push = origin.trigger == Trigger::Push;
     if is_push && origin.commit == old_run.origin.commit {
         return;

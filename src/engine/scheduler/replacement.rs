@@ -14,7 +14,10 @@ use crate::engine::steps::transitions;
 use crate::engine::{AttemptId, Command, JobId, Ledger, Outcome, State, StepRef, StepStatus, Trigger};
 use crate::model::catalog::TargetId;
 
-/// Ends the jobs that hold a target without having changed it, for newer ones. Returns whether there were any.
+/// Ends each job that holds a lock without having changed its target, if a newer job is ready to deploy there. Returns
+/// whether there were any.
+///
+/// Such a job is waiting out an outage, or waiting for someone to confirm a deletion.
 pub fn supersede_idle_holders(context: &mut EventContext) -> bool {
     let mut has_ended_any = false;
     for holder in context.state.ledger.locks.contested_holders() {
@@ -58,7 +61,9 @@ fn changed_requests(state: &State) -> Vec<(AttemptId, Option<Successor>)> {
     changes
 }
 
-/// Lets the successor of an attempt that has given way carry on the versions that it was deploying.
+/// Passes the versions of an attempt that has given way on to the job that it gave way to.
+///
+/// Call this before the attempt's report is recorded, because recording it takes the successor off the record.
 pub fn prepare_successor(state: &mut State, attempt: AttemptId) {
     let id = attempt.workspace.job;
     let Some(job) = state.runs.get(&id.run).and_then(|run| run.jobs.get(id.index)) else { return };
@@ -69,7 +74,11 @@ pub fn prepare_successor(state: &mut State, attempt: AttemptId) {
     }
 }
 
-/// A version that came from an input stays until someone gives another. It would have, had the rollout ended.
+/// Has the job `to` inherit the versions that `from` got from inputs, unless it has inherited some already or is a
+/// promotion.
+///
+/// Take `belay run ship --input version=2.0`, whose rollout gives way to a push that fixes a variable. The push must
+/// deploy 2.0 too, as it would have if the rollout had ended.
 fn pass_on_versions(state: &mut State, from: JobId, to: JobId) {
     let mut pins = state.job(from).pins.clone();
     pins.retain(|_, pin| !pin.inputs.is_empty());

@@ -24,13 +24,17 @@ pub struct TakenOver {
 }
 
 impl Successor {
-    /// Without a hold, another pipeline would find its work owed again, and overwrite the successor's.
+    /// Returns the hold for the job that gives way. It is held only if the successor is of another pipeline or ref.
+    ///
+    /// Without a hold, that job's pipeline would propose the same work again, and overwrite the successor's.
     pub fn hold(self) -> Option<Hold> {
         (!self.is_of_same_lane).then_some(Hold::Superseded)
     }
 }
 
 impl TakenOver {
+    /// Returns what a new release takes over by deploying over `displaced`, including what that had itself taken over.
+    ///
     /// Returns `None` unless `displaced` is a rollout that has given way.
     pub fn of(displaced: &Release) -> Option<Self> {
         if displaced.status != ReleaseStatus::Superseded {
@@ -47,6 +51,9 @@ impl TakenOver {
 }
 
 /// Returns the job that has passed its gates for `holder`'s target, if that job may replace `holder`.
+///
+/// The job must be of a newer run. That is enough if `holder` has changed nothing. Otherwise the newer job must also
+/// overwrite what `holder` applied, deploy something different, and not set off `holder`'s own `rollback` steps.
 pub fn find(state: &State, holder: JobId) -> Option<Successor> {
     let older_run = state.runs.get(&holder.run)?;
     let older = &older_run.jobs[holder.index];
@@ -78,7 +85,10 @@ pub fn find(state: &State, holder: JobId) -> Option<Successor> {
     (overwrites_it && differs && is_harmless).then_some(successor)
 }
 
-/// A trial is judged against the last good release, and a second copy of the service must not overwrite that release's.
+/// Tells whether a spec deploys a trial or a second copy of the service beside the last good release.
+///
+/// A trial is judged against that release, and a second copy must not overwrite it. So such a deployment cannot start
+/// from a half-finished rollout, nor can another be applied over it.
 fn needs_good_release_serving(spec: &DeploymentSpec) -> bool {
     spec.steps().any(|(_, step)| step.deploys().is_beside_live())
 }
@@ -91,7 +101,7 @@ fn has_own_rollback(job: &Job) -> bool {
     stages_run.any(|index| has_own_steps(&job.work.spec.stages[*index]))
 }
 
-/// Returns the place of a job's interruptible step, if that is all that the job has under way.
+/// Returns the step that may be asked to give way: an interruptible attempt that is all that the job has under way.
 pub fn lone_rollout(job: &Job) -> Option<StepRef> {
     if !job.may_give_way() || job.open_release().is_none() {
         return None;

@@ -8,6 +8,7 @@ use crate::model::plan::Outputs;
 /// A place in a queue, from when it is asked for until it is given back.
 #[derive(Clone, Debug)]
 pub struct Ticket {
+    /// The name of the queue. Tickets with the same key compete, whichever run or pipeline they are of.
     pub key: String,
     /// The step that asked. `None` for the run itself.
     pub asker: Option<QueueStep>,
@@ -20,6 +21,7 @@ pub struct Ticket {
     pub is_granted: bool,
     /// Whether it has let another run go first, which has yet to give its place back.
     pub gives_way: bool,
+    /// When it was asked for, which gives its place in the order.
     pub at: Time,
 }
 
@@ -59,12 +61,13 @@ impl Ticket {
         }
     }
 
+    /// Returns whom the ticket is for: the job that asked, or the whole of `run` if it is kept until that ends.
     pub fn holder(&self, run: RunId) -> Holder {
         let job = if self.is_for_run { None } else { self.asker.map(|asker| asker.job) };
         Holder { run, job }
     }
 
-    /// Tells whether the ticket is still waited for, or in use.
+    /// Tells whether the ticket is still waited for, or in use. `jobs` are those of its run.
     pub fn is_wanted(&self, jobs: &[Job]) -> bool {
         let Some(asker) = self.asker else { return true };
         let job = &jobs[asker.job];
@@ -83,6 +86,9 @@ pub fn is_granted(run: &RunProgress, asker: QueueStep) -> bool {
 }
 
 /// Returns the key of the queue that a job without a lock must wait in, if there is one.
+///
+/// Every job waits until the run has its place in the pipeline's `concurrency` group. A job with a target also waits
+/// while any of the run's tickets gives way to another run.
 pub fn awaited_queue<'a>(run: &'a RunProgress, job: &Job) -> Option<&'a str> {
     let is_awaited = |ticket: &&Ticket| {
         ticket.asker.is_none() && !ticket.is_granted || ticket.gives_way && job.work.target.is_some()
