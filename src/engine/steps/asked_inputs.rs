@@ -34,10 +34,13 @@ pub fn missing(view: JobView, position: usize, step: &Step) -> Result<BTreeSet<S
     Ok(trace.inputs)
 }
 
+/// Tells whether an input has a value, or has been left at its default for this run.
 pub fn is_answered(view: JobView, name: &String) -> bool {
     view.job.inputs.contains_key(name) || view.run.defaulted.contains(name)
 }
 
+/// Lists the expressions that starting a step may evaluate. A script or a declarative step is given all of the target's
+/// variables, so those count too.
 fn templates_read<'a>(spec: &'a DeploymentSpec, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
     let mut templates: Vec<&Template> = step.condition.iter().map(Condition::template).collect();
     if let Some(strategy) = &step.strategy {
@@ -57,7 +60,10 @@ fn templates_read<'a>(spec: &'a DeploymentSpec, stage: &'a Stage, step: &'a Step
     templates
 }
 
-/// Nobody is asked for the inputs of a step that is skipped, unless those may decide whether it is.
+/// Tells whether a step's `if` may depend on one of the `missing` inputs, so that it cannot be evaluated yet.
+///
+/// Otherwise the `if` goes first, and nobody is asked for the inputs of a step that is skipped. Any mention of inputs
+/// or variables counts, since a variable may be made from an input.
 pub fn may_decide_condition(step: &Step, missing: &BTreeSet<String>) -> bool {
     let Some(condition) = &step.condition else { return false };
     !missing.is_empty()

@@ -8,7 +8,8 @@ use crate::model::entities::{Decision, FailureAction, FailureKind, FailureRule};
 
 /// The rule that covers a failure.
 pub struct FoundRule<'a> {
-    /// The key under which [`StepRun::spent`] counts its retries.
+    /// The key under which [`StepRun::spent`] counts its retries: how deep the rule's owner is nested, and its place
+    /// among that owner's rules. So `0.1` is the pipeline's second rule.
     pub key: String,
     /// The record of the group that has the rule, if it is a group's.
     pub group: Option<usize>,
@@ -20,6 +21,7 @@ pub enum Remedy<'a> {
     Retry {
         pause: Duration,
     },
+    /// Runs the whole group again. `group` is the index of its record.
     RetryGroup {
         group: usize,
         pause: Duration,
@@ -71,14 +73,20 @@ pub fn find<'a>(job: &'a Job, position: usize, step: Option<usize>, failure: &Fa
         .or_else(|| first_of(&job.spec(stage.role).pipeline.common.on_failure, 0, None))
 }
 
-/// A sweeping rule must not overturn what a person or a policy has refused.
+/// Tells whether a rule of a group, a stage or the pipeline applies when an approval or a policy has said no.
+///
+/// It does if it names that kind of failure, or if it ends the job anyway. A timeout never counts as named. So
+/// `errors: all` with `action: ignore` cannot overturn a rejection.
 fn may_cover_veto(rule: &FailureRule, kind: FailureKind) -> bool {
     let names_it = kind != FailureKind::Timeout && rule.errors.contains(&kind);
     let only_fails = matches!(rule.action, FailureAction::Decided(decision) if !decision.goes_on());
     names_it || only_fails
 }
 
-/// Says how a failure ends that no step can recover from, such as a cancel.
+/// Decides about a failure that no step's rules have dealt with, such as a cancel.
+///
+/// Nothing can be retried or ignored by now. So the matching rule counts only if it comes down to ending the job, as
+/// `action: fail` does. Otherwise the job is rolled back.
 pub fn last_resort(job: &Job, failure: &Failure) -> Decision {
     let step = job.attempts().next().map(|(at, _)| at.index);
     let found = job.current().and_then(|position| find(job, position, step, failure));

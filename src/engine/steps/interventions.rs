@@ -39,11 +39,17 @@ const DEFAULT_CHOICES: [Choice; 7] = [
 ];
 
 /// Has a step wait until a person says what comes of its failure.
+///
+/// At `deadline`, [`time_out`] goes on without them.
 pub fn ask(record: &mut StepRun, failure: Failure, deadline: Time) {
     record.wait(Awaits::Intervention, Some(deadline));
     record.failure = Some(failure.into());
 }
 
+/// Lists what a person may say of a step now.
+///
+/// A failed step that waits for a person offers its rule's choices. A step that is under way can only be marked as
+/// failed.
 pub fn choices(job: &Job, at: StepRef) -> Vec<Choice> {
     let record = job.record(at);
     if record.awaits == Some(Awaits::Intervention)
@@ -81,6 +87,7 @@ pub fn intervene(context: &mut JobContext, at: StepRef, choice: Choice, by: &str
             deadlines::restart(context, at);
             transitions::repeat(context, at, None, Duration::ZERO);
         }
+        // The step is marked as failed. A running attempt has to stop first, and fails when it reports.
         _ if record.is_attempt() => transitions::stop(context, at, Stop::Marked(by.to_owned())),
         _ => fail_as_marked(context, at, by)?,
     }

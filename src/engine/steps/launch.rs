@@ -21,11 +21,13 @@ use crate::model::plan::{DeploymentSpec, InputValues, Outputs, RunFacts};
 pub struct Launch {
     pub attempt: AttemptId,
     pub role: Role,
+    /// What the step's expressions read.
     pub context: StageContext,
     /// The job's target, if the spec is from before a rename and so has another.
     pub renamed_to: Option<TargetId>,
     pub stage: Arc<Stage>,
     pub step: Step,
+    /// `None` if the step is part of no release, and its target has no live one.
     pub release: Option<LaunchRelease>,
     /// For a step of a rollback, the release to go back to.
     pub previous: Option<Arc<Release>>,
@@ -33,6 +35,7 @@ pub struct Launch {
     pub live: Option<Arc<Release>>,
     /// Whether a person has agreed to what [`Report::Unconfirmed`] asked.
     pub is_confirmed: bool,
+    /// Whether the run puts the live release back after drift.
     pub is_healing: bool,
     /// Whether a restore puts back the secrets' old values too, because they are all that it has to undo.
     pub restores_secrets: bool,
@@ -112,6 +115,7 @@ impl Report {
 }
 
 impl StageContext {
+    /// Returns the values for a stage in `role`: a stored release's if the role has one, and else the job's own.
     pub(crate) fn of(run: RunId, job: &Job, origin: &Arc<Origin>, role: Role) -> Self {
         if let Some(release) = job.source(role) {
             return Self::of_release(release);
@@ -154,6 +158,9 @@ impl Launch {
         context.spec.step_scope(&self.stage, &self.step, Some(context.facts()), &context.outputs, previous)
     }
 
+    /// Describes the attempt at `at`. Its record must have its deadline and delegate already.
+    ///
+    /// The state holds all of it, so the same call describes the attempt again after a restart.
     pub(crate) fn of(id: JobId, job: &Job, at: StepRef, origin: &Arc<Origin>, ledger: &Ledger) -> Self {
         let role = job.role(at);
         let record = job.record(at);
@@ -175,6 +182,7 @@ impl Launch {
             stage: job.stage_definition(at.stage).clone(),
             step: job.framed(at),
             release,
+            // The source of a replay is the release that the target goes back to.
             previous: if is_going_back { job.source(Role::Replay).cloned() } else { None },
             quiet_until: job.release.as_ref().or(live.as_ref()).map(|release| release.quiet_until),
             live,

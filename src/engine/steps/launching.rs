@@ -17,15 +17,20 @@ use crate::model::step_kind::Occupancy;
 struct Placement {
     /// The tags of its delegate; none for the daemon's machine.
     delegate: Vec<String>,
+    /// Whether it costs the daemon's machine little, as a `verify` step does, or one that runs on a delegate.
     is_light: bool,
+    /// Whether it counts towards the limit on scripts that run at once. Light and background steps do not.
     takes_slot: bool,
 }
 
 /// Starts an attempt at a step that a runner carries out, or says what that waits for.
+///
+/// The caller comes back in each pass until the step starts. The first step that may change the target also opens the
+/// job's release.
 pub fn launch(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Progress, Failure> {
     let is_gated = clearance::applies_to(context.view(), at.stage, step)?;
-    // What cleans up after a deployment that never began is no deployment. Nobody is asked about such a step: it is
-    // skipped where it would have to wait.
+    // A step that follows a failure, in a job that has changed nothing yet, only cleans up. Nobody is asked to approve
+    // that, so the step is skipped where it would have to wait.
     let is_cleanup = step.frame.follows_failure && !context.job.has_passed_gates();
     if is_gated && is_cleanup && !clearance::is_immediate(context) {
         context.record_mut(at).message = Some("it may not run without an approval, or in a freeze".to_owned());
@@ -53,6 +58,7 @@ pub fn launch(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Prog
         return Ok(Progress::None);
     }
 
+    // The time that was lost to an outage does not count against the timeouts around the step.
     if context.job.is_kept_out_by_outage() {
         deadlines::restart(context, at);
     }
@@ -71,6 +77,7 @@ pub fn launch(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Prog
     Ok(Progress::Moved)
 }
 
+/// Works out where a step runs, by evaluating its `delegate` tags.
 fn place(view: JobView, at: StepRef, step: &Step) -> Result<Placement, Failure> {
     let mut delegate = Vec::new();
     for tag in view.job.spec(view.job.role(at)).delegate(view.job.stage_definition(at.stage), step) {
@@ -88,6 +95,8 @@ fn place(view: JobView, at: StepRef, step: &Step) -> Result<Placement, Failure> 
     Ok(Placement { delegate, is_light, takes_slot })
 }
 
+/// Tells whether `step` is exclusive, and another exclusive step of the job is under way.
+///
 /// Exclusive steps share what is recorded of their target, so they run one at a time.
 fn waits_for_exclusive_step(job: &Job, step: &Step) -> bool {
     occupies(step, Occupancy::Exclusive)
@@ -102,6 +111,8 @@ fn occupies(step: &Step, occupancy: Occupancy) -> bool {
     step.effects().is_some_and(|effects| effects.occupancy == occupancy)
 }
 
+/// Tells whether the limit on running scripts lets an attempt start. Only a deployment's own steps queue for a slot,
+/// and nothing starts while the daemon is starting or stopping.
 fn has_room(slots: &Slots, role: Role, placement: &Placement) -> bool {
     let priority = if role == Role::Deploy { Priority::Deployment } else { Priority::Recovery };
     if placement.takes_slot { slots.has_room_for(priority) } else { !slots.is_closed() }
@@ -133,6 +144,7 @@ fn time_left(view: JobView, at: StepRef, step: &Step) -> Result<Option<Time>, Fa
     Ok(Some(deadline))
 }
 
+/// Marks the record as running, takes its slot, and gives the command that starts it.
 fn start_attempt(context: &mut JobContext, at: StepRef, step: &Step, placement: Placement, mut deadline: Time) {
     let now = context.now;
     context.job.stages[at.stage].mark_started(at.index, now);

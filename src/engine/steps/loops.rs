@@ -48,6 +48,7 @@ enum Next {
     Wait,
     /// It begins the iteration with this number.
     Iterate(usize),
+    /// It ends, with this failure if there is one.
     End(Option<Box<Failure>>),
     /// A `while` has used up this many iterations, waiting for something that has not come.
     GiveUp(usize),
@@ -77,6 +78,10 @@ pub fn move_loop(context: &mut JobContext, at: StepRef) -> Result<Progress, Fail
     Ok(Progress::Moved)
 }
 
+/// Decides what the loop at `at` does next.
+///
+/// A `while` runs one iteration at a time, and the number of its iterations is only an upper limit. Any other loop runs
+/// all of its iterations, as many at once as `pace` allows.
 fn choose_next(view: JobView, at: StepRef, pace: Pace) -> Next {
     let stage = &view.job.stages[at.stage];
     let record = view.job.record(at);
@@ -92,7 +97,8 @@ fn choose_next(view: JobView, at: StepRef, pace: Pace) -> Next {
     let count = record.iterations.as_ref().map_or(0, |all| all.count);
     let is_over = begun >= count || record.stopping.is_some();
     let most_at_once = if condition.is_some() { 1 } else { pace.max_parallel.unwrap_or(usize::MAX) };
-    // An iteration that waits for a slot stands for all that would.
+    // While any later record has yet to start, as when it waits for a slot, another iteration would only wait too.
+    // Holding it back keeps a large loop from making all its records at once.
     let is_queued = || stage.steps[at.index + 1..].iter().any(|later| later.status == StepStatus::Pending);
     if busy > 0 && (is_over || busy >= most_at_once || is_queued()) {
         return Next::Wait;
@@ -109,6 +115,7 @@ fn choose_next(view: JobView, at: StepRef, pace: Pace) -> Next {
     let failure = last.filter(|last| last.status == StepStatus::Failed).and_then(|last| last.failure.clone());
     let last = last.map(|last| last.status);
     if is_over {
+        // It has used up its iterations. If it was polling for a result that has still not come, that is a timeout.
         let may_be_waiting = failure.is_none()
             && record.stopping.is_none()
             && last.is_some_and(|status| status != StepStatus::Skipped)
@@ -155,6 +162,8 @@ fn while_holds(
     if is_first { Ok(holds.unwrap_or(true)) } else { holds }
 }
 
+/// Adds the record of an iteration, which the sweep then starts. In a `while` with a `delay`, each but the first waits
+/// for that.
 fn begin_iteration(context: &mut JobContext, of_loop: StepRef, iteration: usize) {
     let path = context.job.record(of_loop).path.clone();
     let record = StepRun::new(context.job.step(of_loop), path, Some(of_loop.index), Some(iteration));
@@ -182,12 +191,16 @@ fn begin_iteration(context: &mut JobContext, of_loop: StepRef, iteration: usize)
     }
 }
 
-/// A condition that reads no step's result, such as `true`, cannot be waiting for one. Its loop only counts.
+/// Tells whether a `while` condition reads what steps or stages have published.
+///
+/// One that does not, such as `true`, cannot be waiting for a result. Its loop only counts, and ends without a failure.
 fn reads_results(condition: &Condition) -> bool {
     const RESULTS: [&str; 5] = ["steps", "stages", "exportedVariables", "status", "outputs"];
     condition.template().references().any(|name| name.path.iter().any(|part| RESULTS.contains(&part.as_str())))
 }
 
+/// Tells whether a `while` condition means to go on after a failed iteration. It does if it is like `failure()` or
+/// `always()`, or reads a status. An output that happens to be named `status` does not count.
 fn asks_about_failure(condition: &Condition) -> bool {
     let is_status = |part: &String| part == "status" || part == "outcome";
     condition.may_follow_failure()

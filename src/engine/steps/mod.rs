@@ -1,4 +1,11 @@
 //! Takes the steps of one stage from their start to their result.
+//!
+//! A stage keeps a *record*, a `StepRun`, for each try at a step, a group or a loop. `step_tree` sweeps those records.
+//! It hands a pending one to `start`, which has `launching` give it to a runner, and a waiting one to `waiting`.
+//! `reports` takes in the runner's result, and `step_failures` applies the `on-failure` rules to a failure.
+//!
+//! Throughout, `at` is the place of a record, and `position` is the place of a stage in `Job::stages`. A *frame* is the
+//! record of a group or a loop.
 
 pub(super) mod asked_inputs;
 pub(super) mod failure_message;

@@ -42,6 +42,7 @@ impl Outage {
         Self { problem: problem.to_owned(), since, tries, is_long: now.since(since) >= LONG_OUTAGE }
     }
 
+    /// Returns how long to wait before the next try. That doubles with each try, up to [`LONGEST_PAUSE`].
     fn pause(&self) -> Duration {
         let doublings = self.tries.saturating_sub(1);
         FIRST_PAUSE.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_PAUSE)
@@ -53,6 +54,8 @@ fn on_outage(step: &Step) -> OnOutage {
 }
 
 /// Tells whether a step is tried again after an outage, rather than failed.
+///
+/// Only a deployment's own steps are, and only if their kind allows it.
 pub fn is_waited_out(job: &Job, at: StepRef) -> bool {
     let stage = &job.stages[at.stage];
     let record = job.record(at);
@@ -60,7 +63,8 @@ pub fn is_waited_out(job: &Job, at: StepRef) -> bool {
     if !is_deploying || record.shape != Shape::Step || on_outage(job.step(at)) == OnOutage::Fail {
         return false;
     }
-    // A rule for all errors is about what to do with a failure, and an outage is none, unless the step is optional.
+    // An outage is no failure, so a rule for all errors does not normally apply to it. The step does fail if its rule
+    // names connectivity errors, or would go on without the step, as `ignore` does.
     let failure = Failure::of(FailureKind::Connectivity, String::new());
     let Some(FoundRule { rule, .. }) = failure_rules::find(job, at.stage, Some(at.index), &failure) else {
         return true;
@@ -101,6 +105,9 @@ pub fn wait_out(context: &mut JobContext, at: StepRef, problem: &str) -> bool {
 }
 
 /// Returns how long an outage may last before the step fails; `None` for any length.
+///
+/// The step's own limit goes first. Without one, a job that has changed nothing waits for ever, and one that has
+/// changed its target gives up after [`LONG_OUTAGE`].
 fn longest_outage(view: JobView, at: StepRef) -> Option<Duration> {
     let step = view.job.framed(at);
     if let Some(written) = step.kind().and_then(|kind| kind.outage_limit())

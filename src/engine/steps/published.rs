@@ -26,6 +26,7 @@ pub fn add_step_output(job: &mut Job, at: StepRef, name: &str, value: String) {
     }
 }
 
+/// Publishes how a step has ended, in the words that Harness's expressions use.
 pub fn set_step_status(job: &mut Job, at: StepRef, status: StepStatus) {
     let word = match status {
         StepStatus::Succeeded => "SUCCEEDED",
@@ -45,6 +46,8 @@ pub fn set_stage_outputs(job: &mut Job, position: usize, outputs: StepOutputs) {
     of_stage(job, position).insert(STAGE_OUTPUTS.to_owned(), outputs);
 }
 
+/// Publishes how a stage has ended, and whether it ran on a target. A later job that reads a target's stage is deployed
+/// again when those outputs change.
 pub fn set_stage_status(job: &mut Job, position: usize, status: StageStatus) {
     let has_target = job.work.target.is_some();
     let own = of_stage(job, position).entry(STAGE_OUTPUTS.to_owned()).or_default();
@@ -78,7 +81,7 @@ fn share_with_loop(job: &mut Job, at: StepRef) {
     }
 }
 
-/// Returns `None` for belay's own steps, which are in no file and publish nothing.
+/// Returns a step's outputs for changing, or `None` for belay's own steps, which are in no file and publish nothing.
 fn of_step(job: &mut Job, at: StepRef) -> Option<&mut StepOutputs> {
     let step = job.framed(at);
     if step.at.file.is_empty() {
@@ -87,6 +90,7 @@ fn of_step(job: &mut Job, at: StepRef) -> Option<&mut StepOutputs> {
     Some(of_stage(job, at.stage).entry(step.key(true)).or_default())
 }
 
+/// Returns a stage's outputs for changing, by the keys of its steps.
 fn of_stage(job: &mut Job, position: usize) -> &mut BTreeMap<String, StepOutputs> {
     let id = job.stage_definition(position).id.clone();
     job.outputs_mut(job.stages[position].role).entry(id).or_default()

@@ -30,6 +30,11 @@ pub fn record(context: &mut JobContext, at: StepRef, report: Report) {
     }
 }
 
+/// Acts on a report. Returns a failure only if the job has to end at once.
+///
+/// Most reports end the step. An outage has it try again, a large deletion has it ask a person, and an inconclusive
+/// verification may do so too. An attempt that has been told to stop is not tried again after an outage, and asks for
+/// no confirmation.
 fn take_report(context: &mut JobContext, at: StepRef, report: Report) -> Result<(), Failure> {
     let now = context.now;
     let step = context.job.framed(at);
@@ -72,7 +77,7 @@ fn take_report(context: &mut JobContext, at: StepRef, report: Report) -> Result<
     }
 }
 
-/// What a report says, whichever way it says it.
+/// A report, reduced to whether the step has failed and what it has published.
 struct AttemptResult {
     /// `None` for a success.
     problem: Option<Problem>,
@@ -84,7 +89,10 @@ struct Problem {
     message: FailureMessage,
 }
 
-/// `timed_out_after` is set if the engine has stopped the attempt for taking that long.
+/// Turns a report into a success, or a failure with its kind and message. `kind` is the one that the runner gave.
+///
+/// `timed_out_after` is set if the engine has stopped the attempt for taking that long. An attempt that succeeded
+/// before the stop reached it still counts as a success.
 fn interpret(report: Report, kind: FailureKind, step: &Step, timed_out_after: Option<Duration>) -> AttemptResult {
     let failed = |kind, message, outputs| AttemptResult { problem: Some(Problem { kind, message }), outputs };
     let none = StepOutputs::new();
@@ -119,6 +127,8 @@ fn interpret(report: Report, kind: FailureKind, step: &Step, timed_out_after: Op
     }
 }
 
+/// Keeps an attempt's outputs, and ends its step or applies the `on-failure` rules. `stopping` is why the attempt was
+/// told to stop, if it was.
 fn end_step(
     context: &mut JobContext,
     at: StepRef,
@@ -127,6 +137,7 @@ fn end_step(
     result: AttemptResult,
 ) -> Result<(), Failure> {
     let AttemptResult { problem, outputs } = result;
+    // A step that restores or prunes says in an output what it has left as it is. That goes into the job's note.
     let left_as_is = outputs.get(LEFT_AS_IS);
     if step.is_declarative()
         && let Some(undo) = &mut context.job.undo
@@ -158,6 +169,7 @@ fn end_step(
         (_, Some(problem), Action::Poll(poll)) => {
             custom_approvals::ask_again(context, at, poll, problem.message.to_string())?
         }
+        // A background step that was stopped because its stage is over has succeeded, whatever it reports.
         (Some(Stop::Done), ..) | (_, None, _) => transitions::succeed(context, at, remark),
         (_, Some(problem), _) => step_failures::fail(context, at, problem.kind, problem.message)?,
     }

@@ -10,13 +10,17 @@ use crate::engine::{AttemptId, Command, Job, JobEvent, Report, RunId, StepRef, W
 /// Why an attempt is not getting on. The text names who or what is waited for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stall {
+    /// It has nowhere to run yet, as when no delegate with its tags is connected.
     Unplaced(String),
+    /// Whoever runs it does not answer, so it may or may not be running.
     Silent(String),
     /// Its state folder's disk is full. Its own time does not run meanwhile.
     NoRoom,
 }
 
 /// Notes that an attempt has stalled, or with `None` that it goes on again.
+///
+/// While an attempt of the job that holds a target is silent, that target needs attention.
 pub fn set_stall(context: &mut JobContext, at: StepRef, stall: Option<Stall>) {
     if context.job.find_attempt(at).is_none_or(|record| record.stall == stall) {
         return;
@@ -24,6 +28,7 @@ pub fn set_stall(context: &mut JobContext, at: StepRef, stall: Option<Stall>) {
     let now = context.now;
     let silence_before = context.job.silence(context.id.run);
     let record = context.record_mut(at);
+    // The time that it has waited for room on the disk is given back to it.
     if record.stall == Some(Stall::NoRoom) {
         let waited = now.since(record.started.unwrap_or(now));
         record.started = Some(now);
@@ -55,6 +60,7 @@ pub fn show(job: &mut Job) {
     }
 }
 
+/// Says who does not answer and how to give the step up, or returns `None` if no attempt of the job is silent.
 pub fn describe_silence(job: &Job, run: RunId) -> Option<String> {
     let (at, who) = silent_attempts(job).next()?;
     let command = match &job.work.target {

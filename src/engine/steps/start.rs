@@ -17,6 +17,8 @@ use crate::engine::{Awaits, Job, JobEvent, Mail, Role, Shape, StepRef, StepRun, 
 use crate::model::entities::{Action, Email, Step};
 use crate::model::step_kind;
 
+/// Starts a pending record, skips it, or leaves it pending if it has to wait for a lock, a gate or a slot.
+///
 /// Returns a failure only if the whole stage has to end. The step's `on-failure` rules deal with any other.
 pub fn start(context: &mut JobContext, at: StepRef) -> Result<Progress, Failure> {
     if is_left_out(context.job, at) {
@@ -37,7 +39,10 @@ pub fn start(context: &mut JobContext, at: StepRef) -> Result<Progress, Failure>
     }
 }
 
-/// Tells whether a step has no part in its stage's role, or follows a failure without asking to.
+/// Tells whether a step is skipped without its `if` being evaluated.
+///
+/// That is so if it has no part in its stage's role, as a barrier has none in a rollback. It is also so after a
+/// failure, unless the step has an `if` that can hold then, such as `always()`.
 fn is_left_out(job: &Job, at: StepRef) -> bool {
     let step = job.step(at);
     let has_no_part = match job.role(at) {
@@ -49,7 +54,8 @@ fn is_left_out(job: &Job, at: StepRef) -> bool {
     has_no_part || job.record(at).follows_failure && !step.condition.as_ref().is_some_and(Condition::may_follow_failure)
 }
 
-/// A release that is restored has been verified, and announced, once.
+/// Tells whether a step is left out when an old release's stage runs again. An `email` step is, and so is a kind that
+/// has nothing to undo, such as `verify`. That release has been announced and verified once already.
 fn is_skipped_in_replay(step: &Step) -> bool {
     match &step.action {
         Action::Execute(kind) => matches!(kind.effects().undo, step_kind::Undo::Nothing),
@@ -57,11 +63,13 @@ fn is_skipped_in_replay(step: &Step) -> bool {
     }
 }
 
+/// Tells whether a record is a script in the foreground with no `if`, which is sure to need the lock.
 fn is_plain_script(job: &Job, at: StepRef) -> bool {
     let step = job.step(at);
     job.record(at).shape == Shape::Step && step.script().is_some() && step.condition.is_none()
 }
 
+/// Evaluates a step's `if`, asks for the inputs that it lacks, and then opens its loop or starts its action.
 fn try_start(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Progress, Failure> {
     let view = context.view();
     let StepRun { shape, is_repeat, .. } = *view.job.record(at);
@@ -70,7 +78,7 @@ fn try_start(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Progr
     } else {
         asked_inputs::missing(view, at.stage, step)?
     };
-    // Each iteration of a loop has the condition to itself.
+    // A loop leaves the `if` to each of its iterations, and a retry has passed it already.
     let checks_condition = shape != Shape::Loop && !is_repeat && !asked_inputs::may_decide_condition(step, &missing);
     if checks_condition && !view.holds(at.stage, Some(step), &step.condition)? {
         transitions::finish(context, at, StepStatus::Skipped);
@@ -87,6 +95,7 @@ fn try_start(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Progr
     Ok(Progress::Moved)
 }
 
+/// Begins what a step does. The engine carries out every action itself, except those that a runner has to execute.
 fn start_action(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Progress, Failure> {
     let deadline = deadlines::of_step(context.view(), at, step);
     match &step.action {
@@ -122,6 +131,7 @@ fn wait_length(step: &Step, text: &str) -> Result<Duration, Failure> {
     }
 }
 
+/// Has a `wait` step wait for `length`. If `deadline` comes first, the step times out then.
 fn start_timer(context: &mut JobContext, at: StepRef, length: Duration, deadline: Time) {
     let now = context.now;
     let end = now.plus(length);

@@ -12,7 +12,8 @@ use crate::engine::steps::{failure_rules, interventions, transitions};
 use crate::engine::{Awaits, FailureMessage, JobEvent, Shape, StepRef, StepStatus};
 use crate::model::entities::{Decision, FailureKind};
 
-/// A `message` that is plain text follows the step's name, as in "timed out".
+/// Fails a step, and applies the rules. The failure's message names the step and where it is written, and `message`
+/// follows that, as in "timed out".
 pub fn fail(
     context: &mut JobContext,
     at: StepRef,
@@ -29,12 +30,13 @@ pub fn fail(
     apply_rules(context, at, failure)
 }
 
-/// Fails a step, whose record shows the failure's whole message.
+/// Does the same for a failure whose message is complete already.
 pub fn fail_with(context: &mut JobContext, at: StepRef, failure: Failure) -> Result<(), Failure> {
     context.record_mut(at).message = Some(failure.message.clone());
     apply_rules(context, at, failure)
 }
 
+/// Does what the rules ask for next, given the retries that the step has used. The caller sets the record's message.
 pub fn apply_rules(context: &mut JobContext, at: StepRef, mut failure: Failure) -> Result<(), Failure> {
     let now = context.now;
     let time = if deadlines::around_step(context.view(), at) > now { TimeToRetry::Left } else { TimeToRetry::Over };
@@ -45,6 +47,8 @@ pub fn apply_rules(context: &mut JobContext, at: StepRef, mut failure: Failure) 
             Ok(())
         }
         Remedy::RetryGroup { group, pause } => {
+            // The step ends as failed. When its group has ended too, `step_tree::end_frame` runs the group again
+            // instead of passing the failure on.
             failure.group_retry = Some(GroupRetry { group, rule, pause: Period(pause) }.into());
             apply_decision(context, at, failure, Decision::StageRollback)
         }
@@ -56,6 +60,9 @@ pub fn apply_rules(context: &mut JobContext, at: StepRef, mut failure: Failure) 
     }
 }
 
+/// Carries out a decision about a failed step, from a rule or from a person.
+///
+/// To proceed with defaults makes sense only for a step that waits for inputs. Any other is rolled back instead.
 pub fn apply_decision(
     context: &mut JobContext,
     at: StepRef,
@@ -82,6 +89,7 @@ fn go_on(context: &mut JobContext, at: StepRef, status: StepStatus) {
     transitions::finish(context, at, status);
 }
 
+/// Ends a record as failed, and keeps the decision with its failure for when the job ends.
 fn end_as_failed(
     context: &mut JobContext,
     at: StepRef,

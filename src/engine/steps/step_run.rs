@@ -17,12 +17,14 @@ use crate::model::step_kind::Occupancy;
 /// The record of one try at a step, a group or a loop.
 #[derive(Clone, Debug, Default)]
 pub struct StepRun {
-    /// The step's place in its stage, then in each group.
+    /// The step's place in its stage, then in each group. So `[2, 0]` is the first step of the group that is third.
     pub path: Vec<usize>,
+    /// The index of the record of the group or loop around it.
     pub parent: Option<usize>,
     pub shape: Shape,
-    /// For a loop, its iterations. For what is in one, which it is.
+    /// For a loop, all of its iterations.
     pub iterations: Option<Box<Iterations>>,
+    /// For one iteration of a loop, which one it is.
     pub iteration: Option<usize>,
     /// What its loop's `node-name` gives.
     pub label: Option<String>,
@@ -31,13 +33,13 @@ pub struct StepRun {
     pub follows_failure: bool,
     /// Whether it takes the place of an earlier try, whose `if` has held.
     pub is_repeat: bool,
-    /// How far each `on-failure` rule has got through its retries.
+    /// How many retries and unanswered questions of each `on-failure` rule it has used, by the rule's key.
     pub spent: BTreeMap<String, u32>,
     pub started: Option<Time>,
     pub ended: Option<Time>,
     /// When its attempt, or its wait, is up.
     pub deadline: Option<Time>,
-    /// When a custom approval stops asking.
+    /// When a custom approval stops asking, or when a timeout cuts a `wait` step short.
     pub gives_up: Option<Time>,
     /// Whether an attempt at it may have changed anything.
     pub has_acted: bool,
@@ -47,7 +49,9 @@ pub struct StepRun {
     pub delegate: Vec<String>,
     pub stall: Option<Stall>,
     pub awaits: Option<Awaits>,
+    /// Why it has been told to stop. An attempt keeps running until it reports.
     pub stopping: Option<Stop>,
+    /// Why it has failed. It is also set while a person is asked what comes of that.
     pub failure: Option<Box<Failure>>,
     /// The newer work that its attempt has been asked to give way to.
     pub successor: Option<Successor>,
@@ -124,7 +128,8 @@ pub(crate) fn step_at<'a>(steps: &'a [Step], path: &[usize]) -> &'a Step {
 }
 
 impl StepRun {
-    /// An iteration is of the step itself, and not of its loop.
+    /// Makes a pending record. A step that repeats gets a loop's record, and then one with an `iteration` for each time
+    /// round.
     pub(crate) fn new(step: &Step, path: Vec<usize>, parent: Option<usize>, iteration: Option<usize>) -> Self {
         let shape = match &step.action {
             _ if step.strategy.is_some() && iteration.is_none() => Shape::Loop,
@@ -153,7 +158,8 @@ impl StepRun {
         self.is_attempt() && self.shape == Shape::Step && !self.is_light
     }
 
-    /// Tells whether what waits for it may go ahead.
+    /// Tells whether the steps after it may go ahead. They may once it has ended, however it did. They wait for a
+    /// background step only until that has first started.
     pub fn lets_go_on(&self) -> bool {
         !self.is_open() || self.shape == Shape::Background && (self.status == StepStatus::Running || self.is_repeat)
     }

@@ -10,15 +10,19 @@ use crate::engine::steps::{loops, published, start, step_run, transitions, waiti
 use crate::engine::{Job, Shape, StageRun, StageStatus, StepRef, StepRun, StepStatus};
 use crate::model::entities::{Action, Decision, Pace, Step, awaited_by};
 
-/// What came of looking at a record. Of several records, the greatest speaks for the stage.
+/// What came of looking at a record. Where records differ, the last of these variants stands for the whole stage.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
+    /// Nothing can move until something else happens.
     None,
+    /// A step could start if the job held its target's lock.
     NeedsLock,
+    /// Something has changed, so the stage has to be swept again.
     Moved,
 }
 
-/// Looks once at each open record of the stage at `position`.
+/// Looks once at each open record of the stage at `position`, and moves those that can move. Returns a failure if the
+/// stage has to end with it.
 pub fn sweep(context: &mut JobContext, position: usize) -> Result<Progress, Failure> {
     let mut progress = move_list(context, position, None)?;
     let mut at = StepRef { stage: position, index: 0 };
@@ -44,10 +48,13 @@ struct ListState {
     pace: Pace,
     /// Records for the steps that may start now.
     ready: Vec<StepRun>,
-    /// How many steps others still have to wait for.
+    /// How many of its steps are under way, not counting those that run in the background.
     busy: usize,
 }
 
+/// Finds the steps that may start now in the `group` with that record, or with `None` at the top of the stage.
+///
+/// A step has no record until all that it waits for has ended, and `max-parallel` has room for it.
 fn list_state(job: &Job, position: usize, group: Option<usize>) -> ListState {
     let stage = &job.stages[position];
     let mut steps = job.step_definitions(position);
@@ -94,7 +101,8 @@ fn finished_before<'a>(steps: &[Step], place: usize, latest: &[Option<&'a StepRu
     Some(finished)
 }
 
-/// Moves a group, or with `None` the stage's own list of steps.
+/// Moves a group, or with `None` the stage's own list of steps. It adds records for the steps that are next, or ends
+/// the group or stage once none is left.
 fn move_list(context: &mut JobContext, position: usize, group: Option<usize>) -> Result<Progress, Failure> {
     let list = list_state(context.job, position, group);
     let frame = group.map(|index| StepRef { stage: position, index });
@@ -135,8 +143,11 @@ pub fn fail_fast(context: &mut JobContext, frame: StepRef, pace: Pace) -> bool {
     true
 }
 
-/// Picks the failure that speaks for a group, whatever order they came in. A rule that forbids a
-/// rollback outweighs the default, and what only cleans up after a failure counts least.
+/// Picks the failure that a group or loop ends with, or with `None` the stage, if any of its steps has failed.
+///
+/// Of several, one that asks for a `pipeline-rollback` wins. Next, a step that failed by itself goes before one that
+/// was cleaning up after a failure. Then a rule that forbids a rollback goes before the default, and last the earliest
+/// wins.
 pub fn weightiest_failure(stage: &StageRun, parent: Option<usize>) -> Option<Box<Failure>> {
     let failed = stage.children(parent).filter(|record| record.status == StepStatus::Failed);
     let weightiest = failed.min_by_key(|record| {

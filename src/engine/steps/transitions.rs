@@ -44,7 +44,10 @@ pub fn repeat(context: &mut JobContext, at: StepRef, rule: Option<String>, pause
     at.with_index(records.len() - 1)
 }
 
-/// Tells an attempt to stop, whose report then decides what follows. A step that has no attempt ends at once.
+/// Tells an attempt to stop, and leaves its report to decide what follows. A step that is pending or waiting ends at
+/// once.
+///
+/// A running group or loop is only marked, so that it starts nothing more. The caller has to stop what is in it.
 pub fn stop(context: &mut JobContext, at: StepRef, why: Stop) {
     let record = context.job.record(at);
     if !record.is_open() || record.stopping.is_some() {

@@ -33,7 +33,7 @@ pub enum IfInconclusive {
     Ask,
 }
 
-/// Keeps the verdict with the release, and ends the step by it.
+/// Keeps the verdict with the release, and passes or fails the step by it, or has the step wait for a person.
 pub fn take_verdict(
     context: &mut JobContext,
     at: StepRef,

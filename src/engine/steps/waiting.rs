@@ -41,7 +41,8 @@ pub fn look_again(context: &mut JobContext, at: StepRef) -> Result<Progress, Fai
     Ok(Progress::Moved)
 }
 
-/// Returns `None` for a wait that an approval describes.
+/// Returns what the job shows that it waits for. An approval or a confirmation gives `None`, as
+/// `approval_requests::ask` sets that wait itself.
 fn describe(view: JobView, at: StepRef, awaits: &Awaits) -> Option<Wait> {
     let record = view.job.record(at);
     let wait = match awaits {
@@ -89,7 +90,7 @@ fn check(context: &mut JobContext, at: StepRef) -> Result<Progress, Failure> {
             )?;
         }
         Ok(None) => {
-            // This happens with every pass, and is not worth storing the job for.
+            // This avoids `record_mut`, which would have the job stored again with every pass.
             let record = &mut context.job.stages[at.stage].steps[at.index];
             record.deadline = record.deadline.into_iter().chain(limit).min();
             return Ok(Progress::None);
