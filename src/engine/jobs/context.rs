@@ -40,7 +40,8 @@ impl<'a> JobContext<'a> {
         JobView { now: self.now, id: self.id, job: self.job, origin: self.origin, run: self.run }
     }
 
-    /// Has the job and its run stored.
+    /// Notes that the job and its run have changed, so that the caller stores them. A change to `job` or `run` is lost
+    /// in a restart unless this is called during the same event.
     pub fn touch(&mut self) {
         self.ledger.changes.jobs.insert(self.id);
         self.ledger.changes.runs.insert(self.id.run);
@@ -76,6 +77,7 @@ pub struct JobView<'a> {
 }
 
 impl<'a> JobView<'a> {
+    /// Returns what expressions may read about the run.
     pub fn facts(self) -> RunFacts<'a> {
         self.origin.facts(self.id.run, &self.job.inputs)
     }
@@ -92,7 +94,8 @@ impl<'a> JobView<'a> {
         self.evaluate(position, Some(step), |scope| scope.render(template))
     }
 
-    /// Lets `read` use the scope of a step, or with `None` of the stage at `position`.
+    /// Calls `read` with the values that the expressions of a step can see, or with `None` those of the stage at
+    /// `position`. An error becomes a failure that says where the step or stage is written.
     pub fn evaluate<T>(
         self,
         position: usize,

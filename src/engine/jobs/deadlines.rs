@@ -28,6 +28,8 @@ pub fn around_step(view: JobView, at: StepRef) -> Time {
     of_groups(view, at).fold(of_stage(view, at.stage), Time::min)
 }
 
+/// Returns when a stage runs out of time: by its own timeout, a group's or the pipeline's, whichever is first. A stage
+/// that has not started is taken to start now.
 pub fn of_stage(view: JobView, position: usize) -> Time {
     let timeout = view.job.stage_definition(position).common.timeout.map_or(DEFAULT_STAGE_TIMEOUT, |timeout| timeout.0);
     let own = view.job.stages[position].started.unwrap_or(view.now).plus(timeout);
@@ -56,6 +58,7 @@ fn around_stage(view: JobView, position: usize) -> Option<Time> {
     stage.limit.into_iter().chain(of_pipeline).min()
 }
 
+/// Lists when each group of steps around a record runs out of time, for those that have a `timeout`.
 fn of_groups(view: JobView, at: StepRef) -> impl Iterator<Item = Time> {
     let stage = &view.job.stages[at.stage];
     let groups = stage.around(at.index).skip(1).filter(|index| stage.steps[*index].shape == Shape::Group);
@@ -65,7 +68,7 @@ fn of_groups(view: JobView, at: StepRef) -> impl Iterator<Item = Time> {
     })
 }
 
-/// Starts the time of everything around a step anew.
+/// Has the timeouts of a step's groups, stage and pipeline count from now. The limit from a group of stages is dropped.
 pub fn restart(context: &mut JobContext, at: StepRef) {
     let now = Some(context.now);
     let stage = &mut context.job.stages[at.stage];

@@ -16,7 +16,13 @@ use crate::engine::{
 };
 use crate::model::entities::{Decision, Step};
 
-/// Ends the job, or turns it back. With attempts running it only stops them, and is called again as they report.
+/// Stops a job that cannot go on, because of a fault, a cancel or newer work.
+///
+/// If attempts are running, this only tells them to stop and keeps the failure in [`Job::stopping`]. It is called again
+/// as each one reports. When none is left, one of three things happens:
+/// - A job whose outcome was settled already, as when it is pruning, ends with that outcome, and notes the failure.
+/// - A job that was rolling back, healing or removing ends, and its target needs attention.
+/// - Any other job has its release closed, and rolls it back if that is called for.
 pub fn fail(context: &mut JobContext, failure: Failure) {
     context.touch();
     let decision = failure.decision.unwrap_or_else(|| failure_rules::last_resort(context.job, &failure));
@@ -59,6 +65,7 @@ pub fn fail(context: &mut JobContext, failure: Failure) {
     }
 }
 
+/// Ends a job because its work is no longer wanted.
 pub fn supersede(context: &mut JobContext, reason: String, hold: Option<Hold>) {
     fail(context, Failure::ending_as(Outcome::Superseded, reason, hold));
 }
@@ -92,7 +99,7 @@ enum Settlement {
     RollBack(Arc<Release>),
 }
 
-/// `good` is the release that the target would go back to.
+/// Decides what becomes of a release that has not succeeded. `good` is the release that the target would go back to.
 fn choose_settlement(
     job: &Job,
     release: &Release,
@@ -100,7 +107,8 @@ fn choose_settlement(
     failure: &Failure,
     decision: Decision,
 ) -> Settlement {
-    // A deployment that fails takes back what an earlier one has left, too. One that is only called off does not.
+    // The job may have found an earlier release on the target that had failed or given way. If the job fails, that is
+    // rolled back too, even though the job itself has changed nothing. If the job is only called off, it stays.
     let takes_back_earlier = failure.outcome == Outcome::Failed && (good.is_some() || release.taken_over.is_some());
     let leaves_earlier = job.displaced.is_some() && !takes_back_earlier;
     if job.has_changed_nothing() && (job.found_clean || leaves_earlier) {
@@ -116,6 +124,8 @@ fn choose_settlement(
     good.map_or(Settlement::EndFirstDeployment, Settlement::RollBack)
 }
 
+/// Closes the release of a deployment that has not succeeded, and ends the job or starts its rollback. A job that has
+/// no open release just ends.
 fn settle_release(context: &mut JobContext, failure: Failure, decision: Decision) {
     let outcome = failure.outcome;
     let status = if outcome == Outcome::Superseded { ReleaseStatus::Superseded } else { ReleaseStatus::Failed };
@@ -149,6 +159,7 @@ fn settle_release(context: &mut JobContext, failure: Failure, decision: Decision
     }
 }
 
+/// Marks the stages that have not ended as not run, and their open steps as cancelled.
 fn abandon_stages(job: &mut Job, now: Time) {
     for stage in &mut job.stages {
         if matches!(stage.status, StageStatus::Pending | StageStatus::Running) {
@@ -164,7 +175,10 @@ fn abandon_stages(job: &mut Job, now: Time) {
     job.question = None;
 }
 
-/// Has the job delete what is no longer wanted before it ends.
+/// Adds the stage that prunes, which has [`Role::Tidy`]. When that is over, the job ends with `outcome` and `hold`.
+///
+/// After a success, the stage deletes what the target no longer needs. After a failed first deployment, it deletes any
+/// trial copy and puts back what was taken over.
 pub fn start_tidying(job: &mut Job, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
     job.stages.push(StageRun::new(Role::Tidy, 0));
     job.change_to(if outcome.passed() { Phase::Active } else { Phase::Undoing });
@@ -172,6 +186,8 @@ pub fn start_tidying(job: &mut Job, outcome: Outcome, note: Option<String>, hold
     job.note = note;
 }
 
+/// Ends a job with the outcome that was settled before its last stages ran. If its release has been rolled back
+/// meanwhile, its fingerprint is held.
 fn end_after_tidying(context: &mut JobContext, pending: PendingOutcome, note: Option<String>) {
     let is_revoked = context.job.release_id().is_some_and(|id| context.run.revoked.contains(&id));
     end(context, pending.outcome, note, pending.hold.or(is_revoked.then_some(Hold::RolledBack)));
@@ -197,9 +213,10 @@ pub fn complete(context: &mut JobContext) {
     }
 }
 
-/// Lets go of the lock, and marks the fingerprint as done if it has passed or is to be held.
+/// Ends a job: lets go of its lock, and leaves a mark if it has passed or is to be held. `note` is added to any that
+/// the job has.
 ///
-/// If stages ask to run after this failure, they run first, and the job comes here again.
+/// If stages ask to run after this failure, the job stays open for them, and comes here again once they have run.
 pub fn end(context: &mut JobContext, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
     context.touch();
     abandon_stages(context.job, context.now);

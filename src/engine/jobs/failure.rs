@@ -11,6 +11,7 @@ pub struct Failure {
     pub message: String,
     /// How the job ends, unless a rollback says more.
     pub outcome: Outcome,
+    /// The hold that the job's fingerprint gets. With `None`, a trigger may propose the same work again.
     pub hold: Option<Hold>,
     /// What the rules have made of it, once they have.
     pub decision: Option<Decision>,
@@ -19,19 +20,23 @@ pub struct Failure {
     pub is_inconclusive: bool,
     /// Whether newer work is about to deploy over what the job has done, so that nothing needs undoing.
     pub is_taken_over: bool,
-    /// Whether no step's rules apply to it.
+    /// Whether it is the stage's failure rather than a step's, so that no rule can retry or ignore the step that met
+    /// it.
     pub is_of_stage: bool,
 }
 
 /// Has a group run again once it has ended with this failure.
 #[derive(Clone, Debug)]
 pub struct GroupRetry {
+    /// The index of the group's record in its stage.
     pub group: usize,
+    /// The key of the rule whose retries this counts towards.
     pub rule: String,
     pub pause: Period,
 }
 
 impl Failure {
+    /// Returns a fault of a kind that `on-failure` rules can name. It fails the job and holds its fingerprint.
     pub fn of(kind: FailureKind, message: String) -> Self {
         Self {
             kind,
@@ -46,6 +51,7 @@ impl Failure {
         }
     }
 
+    /// Returns a fault of no particular kind.
     pub fn new(message: String) -> Self {
         Self::of(FailureKind::Unknown, message)
     }

@@ -8,6 +8,8 @@ use crate::model::entities::Stage;
 use crate::model::plan::DeploymentSpec;
 
 /// Adds those stages to a job that is about to end with `outcome`. Returns whether there are any.
+///
+/// If there are, the job keeps its lock to run them, and `outcome` and `hold` wait in [`Job::pending_outcome`].
 pub fn add(job: &mut Job, ledger: &Ledger, outcome: Outcome, hold: &Option<Hold>) -> bool {
     let has_failed = outcome.is_fault() || outcome == Outcome::Blocked;
     let has_had_them = job.stages.iter().any(|stage| stage.role == Role::Finally);

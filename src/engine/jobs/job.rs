@@ -23,13 +23,13 @@ pub struct Work {
     pub fingerprint: Fingerprint,
     /// The node of each of the spec's stages.
     pub nodes: Vec<usize>,
-    /// The commit at which the pipeline last carried this target to an end.
+    /// The commit of the mark that the pipeline had for this target when the job was proposed, if it had one.
     pub since: Option<Commit>,
-    /// For a gate, the environments of the targets that come next. With any, it need not run once
-    /// no target after it is left.
+    /// For a gate, the environments of the targets that come next. Votes on its approval steps count for those too. If
+    /// there are any, the gate is skipped once no target after it is left to deploy.
     pub guards: Vec<String>,
     pub promotion: Option<Promotion>,
-    /// Whether it is owed at a fingerprint that it has had before, because outputs that it reads have changed.
+    /// Whether it deploys a fingerprint that the target has had before, because outputs that it reads have changed.
     pub has_new_outputs: bool,
 }
 
@@ -48,35 +48,44 @@ pub struct Job {
     pub(super) phase: Phase,
     /// The spec's stages, then any that undo them.
     pub stages: Vec<StageRun>,
+    /// The approval stages without a target that stand between its own stages. A rollback may ask those again.
     pub gates_between: Vec<GateBetween>,
+    /// The values of its inputs. They are worked out anew while it is pending, as the live release may change.
     pub inputs: InputValues,
+    /// Its artifact versions that depend on inputs.
     pub pins: Pins,
     /// The versions that it carries on from work that it superseded or retries, or that its run named.
     pub inherited: Pins,
+    /// Why it is not moving. The scheduler works this out anew after every event.
     pub waiting: Option<Wait>,
-    /// The policies, inputs and outputs with which it last passed, and what they warned of.
+    /// The policies, inputs and outputs with which it last passed the policies.
     pub passed_policy_query: Option<PolicyQuery>,
+    /// What the policies have warned of.
     pub warnings: Vec<String>,
+    /// What its own stages have published, and what it was given of earlier jobs' outputs.
     pub outputs: Outputs,
     /// Made when the first step that may change the target starts.
     pub release: Option<Arc<Release>>,
     /// Whether the target was as its good release left it when this job's release began.
     pub found_clean: bool,
-    /// Otherwise the release that was on it.
+    /// The unconfirmed release that was on the target instead, if it was not.
     pub displaced: Option<DisplacedRelease>,
     /// What a declarative step has asked a person, until they have agreed.
     pub question: Option<String>,
+    /// Whether a person has agreed to that question, so that the step goes ahead when it starts again.
     pub is_confirmed: bool,
     /// Whether no more of its stages may run, whatever their `if` says.
     pub is_aborted: bool,
     /// Whether it ended because a person said no, or did not say yes in time.
     pub was_refused: bool,
+    /// Set once it rolls back, heals or removes its target.
     pub undo: Option<Undo>,
-    /// How it will end, once it has tidied up.
+    /// How it will end. It is set once that is settled, and only pruning or the stages that follow a failure are left.
     pub pending_outcome: Option<PendingOutcome>,
     /// How it fails, once its attempts have stopped.
     pub stopping: Option<Failure>,
-    /// The release that its own took the place of, while the run may yet go back to that.
+    /// The release that a `pipeline-rollback` would take its target back to. It is set only if a rule of the run may
+    /// ask for one.
     pub replaced: Option<Arc<Release>>,
     /// What went wrong, and what was done about it.
     pub note: Option<String>,
@@ -92,7 +101,7 @@ pub struct DisplacedRelease {
     pub awaited_successor: bool,
 }
 
-/// How a job ends once its last stages, which only tidy up, are done.
+/// How a job ends once it has pruned, or has run the stages that follow a failure.
 #[derive(Clone, Debug)]
 pub struct PendingOutcome {
     pub outcome: Outcome,
@@ -159,7 +168,7 @@ impl Job {
         }
     }
 
-    /// Returns what later jobs may rest on, once this one has passed.
+    /// Returns what the job leaves in its mark for later runs: its release, its outputs and its versions.
     pub fn proof(&self) -> Proof {
         Proof { release: self.release_id(), outputs: self.outputs.clone(), pins: self.pins.clone(), failed: Vec::new() }
     }
@@ -168,7 +177,7 @@ impl Job {
         self.release.as_ref().map(|release| release.id)
     }
 
-    /// Returns the job's release, while that has no verdict.
+    /// Returns the job's release while that is still being deployed.
     pub(crate) fn open_release(&self) -> Option<&Arc<Release>> {
         self.release.as_ref().filter(|release| release.status == ReleaseStatus::Deploying)
     }

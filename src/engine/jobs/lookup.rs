@@ -18,7 +18,11 @@ impl Job {
         self.stages.iter().position(|stage| matches!(stage.status, StageStatus::Pending | StageStatus::Running))
     }
 
-    /// Returns the release whose spec, inputs and commit a stage runs with, if not the job's own.
+    /// Returns the stored release whose spec, inputs and commit a stage in this role runs with, or `None` if it runs
+    /// with the job's own.
+    ///
+    /// `rollback` steps belong to the release that is being undone. A replay or a restore belongs to the one to go back
+    /// to.
     pub fn source(&self, role: Role) -> Option<&Arc<Release>> {
         match role {
             Role::Deploy | Role::Finally | Role::Tidy => None,
@@ -33,7 +37,8 @@ impl Job {
         self.source(role).map_or(&self.work.spec, |release| &release.spec)
     }
 
-    /// Returns what the stage at `position` is.
+    /// Returns the definition of the stage at `position`. It comes from a spec, or for restoring, pruning and removing
+    /// from a kind of step.
     pub fn stage_definition(&self, position: usize) -> &Arc<Stage> {
         let StageRun { role, index, .. } = self.stages[position];
         match role {
@@ -51,9 +56,11 @@ impl Job {
         self.stages[position].role.steps_of(self.stage_definition(position))
     }
 
-    /// Finds the kind that supplies the stage of a role which no spec describes.
+    /// Returns the stages that restore, prune and remove, for a stage in `role`.
     ///
-    /// The release to go back to may have had only scripts. Then the kind of the one being undone takes its changes away.
+    /// No pipeline describes those stages. The kind of the spec's first declarative step supplies them. The release to
+    /// go back to may have had only scripts, and so no such step. Then the kind of the release that is being undone
+    /// supplies them, so that it can take its own changes away.
     fn upkeep(&self, role: Role) -> &'static Upkeep {
         let of_undone = || self.undo.as_ref()?.from.spec.upkeep();
         self.spec(role).upkeep().or_else(of_undone).unwrap_or_else(step_kind::fallback_upkeep)
@@ -67,7 +74,8 @@ impl Job {
         &self.stages[at.stage].steps[at.index]
     }
 
-    /// Returns the record at a place that comes from outside, if that is an attempt which has yet to report.
+    /// Returns the record at `at` if that is an attempt which has yet to report. Unlike [`Self::record`] it never
+    /// panics, so it suits a place that a runner has named.
     pub(crate) fn find_attempt(&self, at: StepRef) -> Option<&StepRun> {
         self.stages.get(at.stage)?.steps.get(at.index).filter(|record| record.is_attempt())
     }
@@ -91,7 +99,8 @@ impl Job {
         step_run::step_at(self.step_definitions(at.stage), &self.record(at).path)
     }
 
-    /// Returns the step as it runs, with what its groups and loops give it.
+    /// Returns a copy of the step as it runs, with what it takes from the groups and loops around it, such as the
+    /// values of its iteration and whether it follows a failure.
     pub fn framed(&self, at: StepRef) -> Step {
         let stage = &self.stages[at.stage];
         let inside_out: Vec<usize> = stage.around(at.index).collect();

@@ -5,6 +5,9 @@ use crate::engine::{Hold, Mark, Origin, Run, RunId, RunStatus, Trigger};
 use crate::model::plan::Fingerprint;
 
 /// Returns the mark for a job that has just ended, or `None` if the `old` one is to stay.
+///
+/// A job leaves a mark if it has passed or is to be held. One that ends without a `hold`, as when it is withdrawn,
+/// leaves none, so a trigger may propose its work again. Nor does a rollback, a heal or a removal leave one.
 pub fn mark_for_job(view: JobView, old: Option<&Mark>, hold: Option<Hold>) -> Option<Mark> {
     let JobView { job, origin, .. } = view;
     let has_passed = job.has_passed();
@@ -15,8 +18,9 @@ pub fn mark_for_job(view: JobView, old: Option<&Mark>, hold: Option<Hold>) -> Op
     if has_passed && origin.leaves_out_stages_of(&job.work.spec) {
         return None;
     }
-    // Work that was never tried says nothing against a fingerprint that has succeeded. A push, though, asks for such a
-    // fingerprint only to go back to it from a later one.
+    // A job that never started must not put a hold on a fingerprint that has succeeded, as when someone cancels a
+    // `belay run` of what is live. It is different if belay itself found the work to be due, as when a push goes back
+    // to that fingerprint from a later one. Without the hold, that work would be proposed again.
     let fingerprint = job.work.fingerprint;
     let was_tried = job.stages.iter().any(|stage| stage.started.is_some());
     let was_owed = origin.trigger == Trigger::Push || job.work.promotion.is_some() || job.work.has_new_outputs;
@@ -24,6 +28,8 @@ pub fn mark_for_job(view: JobView, old: Option<&Mark>, hold: Option<Hold>) -> Op
         return None;
     }
 
+    // The mark lists the versions from inputs that have failed at this fingerprint. This job's result replaces what it
+    // said of the job's own versions.
     let mut proof = job.proof();
     if let Some(old) = old
         && old.fingerprint == fingerprint
@@ -50,6 +56,7 @@ pub fn mark_for_run(run: &Run) -> Option<Mark> {
     Some(Mark { hold, ..mark_by(run.id, &run.origin, fingerprint) })
 }
 
+/// Returns a mark that `run` has left, with no hold and an empty proof.
 fn mark_by(run: RunId, origin: &Origin, fingerprint: Fingerprint) -> Mark {
     Mark { run: Some(run), age: origin.retry_of.unwrap_or(run), ..Mark::recorded(fingerprint, &origin.commit) }
 }

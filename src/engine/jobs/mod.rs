@@ -1,4 +1,9 @@
 //! Takes one job through its stages, to its outcome.
+//!
+//! `stages::drive` moves a job as far as it can go, and `ending` deals with its failure or its end.
+//!
+//! A stage has two numbers. Its *position* is its place in `Job::stages`, and its *index* is its place in a spec. They
+//! are equal for the job's own stages, and differ for those that are added later, such as a rollback's.
 
 pub(super) mod context;
 pub(super) mod deadlines;

@@ -64,12 +64,14 @@ impl Job {
             && !self.records().any(|(at, record)| record.has_acted && self.step(at).may_change_things())
     }
 
-    /// Tells whether no step of its release can have changed the target.
+    /// Tells whether no step of its release can have changed the target. That is always so for a job without a release,
+    /// even one that has run scripts; [`Self::is_untouched`] counts those too.
     pub(crate) fn has_changed_nothing(&self) -> bool {
         !self.steps_done().any(|(record, step)| record.has_acted && step.may_change_things())
     }
 
-    /// Tells whether the job has made a change that needs the gates' consent.
+    /// Tells whether the job has opened its release, or started another change that approvals and freezes cover. A job
+    /// that has only been approved so far does not count.
     pub(crate) fn has_passed_gates(&self) -> bool {
         self.release.is_some()
             || self.records().any(|(at, record)| {
@@ -83,7 +85,7 @@ impl Job {
         self.steps_done().any(|(_, step)| is_wanted(step))
     }
 
-    /// Lists the steps of its release that may have had an effect.
+    /// Lists the steps that have started in the stages of its release, whether or not they have ended.
     fn steps_done(&self) -> impl Iterator<Item = (&StepRun, &Step)> {
         let positions = self.release.iter().flat_map(|release| &release.stages_run);
         let records = positions.flat_map(|position| self.records_of(*position));
@@ -92,12 +94,14 @@ impl Job {
             .map(|(at, record)| (record, self.step(at)))
     }
 
-    /// A job that an outage has kept from changing anything counts as not begun.
+    /// Tells whether the job is pending, or holds its lock but has been kept by an outage from changing anything.
     pub fn has_yet_to_begin(&self) -> bool {
         self.phase == Phase::Pending || self.phase == Phase::Active && self.is_kept_out_by_outage()
     }
 
-    /// Work that only waits to be asked, or for an outage to end, must not stand in the way of a newer commit.
+    /// Tells whether newer work may simply end the job, as it has changed nothing and is running nothing.
+    ///
+    /// That covers a job that has yet to begin, and one that waits for someone to confirm a deletion.
     pub fn can_be_superseded(&self) -> bool {
         let only_asks = || self.phase == Phase::Active && self.question.is_some() && self.has_changed_nothing();
         self.stopping.is_none() && (self.has_yet_to_begin() || only_asks())

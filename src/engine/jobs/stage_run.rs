@@ -15,9 +15,12 @@ pub struct StageRun {
     /// Its place in the spec that its role refers to.
     pub index: usize,
     pub status: StageStatus,
+    /// When it first ran a step or began a `wait`. Its timeout counts from then, so approvals before that do not use it
+    /// up.
     pub started: Option<Time>,
-    /// When the time of a group around it runs out.
+    /// When the `timeout` of a group of stages around it runs out.
     pub limit: Option<Time>,
+    /// Whether it runs although something before it has failed. Its `if` sees that as `failure()`.
     pub follows_failure: bool,
     /// Every try at a step that has been reached, in order. Its place here names its attempt.
     pub steps: Vec<StepRun>,
@@ -51,6 +54,7 @@ impl Role {
         matches!(self, Self::Deploy | Self::Finally | Self::Replay)
     }
 
+    /// Returns the steps that a stage runs in this role.
     pub fn steps_of(self, stage: &Stage) -> &[Step] {
         if self == Self::Rollback { &stage.rollback } else { &stage.steps }
     }

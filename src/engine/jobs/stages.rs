@@ -15,12 +15,13 @@ use crate::model::plan::Outputs;
 /// Why a job has stopped moving.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stopped {
-    /// Its next step is a script, and it does not have its target's lock.
+    /// Its next step needs the target's lock, which the job does not have.
     ForLock,
+    /// It waits for anything else, or it has ended.
     Waiting,
 }
 
-/// Gives a pending job its target's lock.
+/// Gives a pending job its target's lock. The caller must have checked that no other job holds it.
 pub fn begin(context: &mut JobContext) {
     context.touch();
     context.job.change_to(Phase::Active);
@@ -67,12 +68,14 @@ fn move_stage(context: &mut JobContext, position: usize, entry: &mut Option<Outp
     Ok(Progress::Moved)
 }
 
+/// Sets a stage running, or skips it if the run leaves it out or an `if` does not hold.
 fn enter(context: &mut JobContext, position: usize) -> Result<(), Failure> {
     let role = context.job.stages[position].role;
     context.job.stages[position].status = StageStatus::Running;
     if !role.runs_a_pipelines_steps() {
         return Ok(());
     }
+    // The stage starts with no outputs. In a replay, those of its first run would still be there.
     let id = context.job.stage_definition(position).id.clone();
     context.job.outputs_mut(role).insert(id, BTreeMap::new());
     if !is_to_run(context.view(), position)? {
@@ -94,6 +97,8 @@ fn is_to_run(view: JobView, position: usize) -> Result<bool, Failure> {
 }
 
 /// Tells whether a stage that has not been entered is to run although something before it has failed.
+///
+/// To evaluate the stage's `if`, this marks the stage as following a failure, and gives the job the `earlier` outputs.
 pub fn runs_after_failure(context: &mut JobContext, position: usize, earlier: Outputs) -> bool {
     context.job.stages[position].follows_failure = true;
     context.job.add_earlier_outputs(earlier);
@@ -121,6 +126,8 @@ pub fn leave(context: &mut JobContext, position: usize, status: StageStatus) {
     }
 }
 
+/// Tells whether a later stage is still part of the release. Once a release is open, a stage that changes nothing is
+/// part of it too, unless it says `release: false`.
 fn release_goes_on_after(job: &Job, position: usize) -> bool {
     let mut later = job.work.spec.stages.iter().skip(position + 1);
     later.any(|stage| stage.deploys() || stage.release && job.release.is_some())

@@ -7,7 +7,7 @@ use crate::engine::jobs::context::JobContext;
 use crate::engine::{Origin, Release};
 use crate::model::plan::{DeploymentSpec, InputValues, event_scope};
 
-/// By artifact, for those whose version depends on inputs.
+/// The pin of each artifact whose version depends on inputs, by the artifact's id.
 pub type Pins = BTreeMap<String, Pin>;
 
 /// One artifact's version, and what Git said about it at the time.
@@ -17,9 +17,9 @@ pub struct Pin {
     pub inputs: InputValues,
     /// The values that make the version, given or default.
     pub values: InputValues,
-    /// The version as Git spelt it. When this changes, Git wins.
+    /// The version as Git spells it, with its expressions unevaluated. When this changes, the pin is not carried on.
     pub(crate) written: String,
-    /// The inputs' defaults as each pipeline last saw them. When these change, Git wins too.
+    /// The inputs' defaults as each pipeline last saw them, by pipeline. A change to these ends the pin too.
     pub(crate) defaults: BTreeMap<String, String>,
 }
 
@@ -63,8 +63,11 @@ pub fn pins(spec: &DeploymentSpec, inputs: &InputValues) -> Pins {
     pins
 }
 
-/// Works out a job's versions. One that the run does not name comes from `inherited`, or else from the release that
-/// is live. A promotion brings all of its own.
+/// Works out a job's versions and inputs.
+///
+/// A version that the run does not name comes from `inherited`, or else from the `live` release, provided that an input
+/// gave it there and Git has not changed the version or its default since. Otherwise the default applies. A promotion
+/// takes from neither, as it brings its own.
 pub fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: Option<&Arc<Release>>) -> Binding {
     let mut pins = pins(spec, &origin.inputs);
     let mut inputs = preset_values(spec, origin);
@@ -87,7 +90,9 @@ pub fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: O
     Binding { pins, inputs }
 }
 
-/// What a push trigger gives is recorded with the release, so that a promotion has it too.
+/// Evaluates what the pipeline's push trigger gives for inputs. A value that is secret or invalid is left out.
+///
+/// These become inputs of the job, so that its release records them and a promotion of it has them too.
 fn preset_values(spec: &DeploymentSpec, origin: &Origin) -> InputValues {
     let mut values = InputValues::new();
     for (name, input) in spec.declared_inputs() {

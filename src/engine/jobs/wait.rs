@@ -21,7 +21,7 @@ pub enum Wait {
         name: String,
         until: Option<Time>,
     },
-    /// A rule that might cover it is broken.
+    /// A file with gate rules that might cover the job has an error. The text says which.
     Broken(String),
     /// The step named has failed.
     Intervention(String),
@@ -32,6 +32,7 @@ pub enum Wait {
     Barrier(String),
     /// Its place at the head of the queue named.
     Queue(String),
+    /// One of its attempts has stalled.
     Runner(Stall),
     /// It says what cannot be reached.
     Outage(String),
