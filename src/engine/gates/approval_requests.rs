@@ -22,6 +22,10 @@ pub fn new_request(view: JobView, name: String, approvers: Approvers) -> Approva
 }
 
 /// Opens an approval if its key is new. Says who approved once enough have, and returns `None` until then.
+///
+/// While it returns `None`, the job shows that it waits for the approval, and the caller asks again in each pass. It
+/// fails if anyone has rejected, or the approval's time is up. Jobs of one run that use the same key share one
+/// approval.
 pub fn ask(context: &mut JobContext, key: String, request: Approval) -> Result<Option<String>, Failure> {
     if context.run.approvals.get(&key).is_none_or(|open| open.approvers != request.approvers) {
         context.touch();
@@ -78,11 +82,16 @@ pub fn run_step(
 
 /// What an approval step asks about. The jobs that ask about the same share one approval.
 struct Subject {
+    /// Part of the approval's key. It is an environment's id, a release's number, or the place of a rollback's stage.
     name: String,
     /// Votes count towards these environments' own approvals too.
     environments: Vec<String>,
 }
 
+/// Decides which jobs share the approval of the step at `at`.
+///
+/// Before it has changed anything, a job shares it with the run's other jobs in its environment, so one vote lets ten
+/// services into production.
 fn subject_of(view: JobView, at: StepRef) -> Subject {
     let job = view.job;
     // Votes for the deployment say nothing about undoing it.
@@ -100,7 +109,7 @@ fn subject_of(view: JobView, at: StepRef) -> Subject {
     Subject { name: environment.unwrap_or_default(), environments: job.work.guards.clone() }
 }
 
-/// The key counts the step's earlier tries, so that a retry asks anew.
+/// Returns the key of a step's approval within its run. It counts the step's earlier tries, so that a retry asks anew.
 fn step_key(job: &Job, at: StepRef, step: &Step, subject: &Subject) -> String {
     let path = &job.record(at).path;
     let earlier = &job.stages[at.stage].steps[..at.index];
@@ -120,6 +129,7 @@ fn step_title(job: &Job, at: StepRef, step: &Step) -> String {
     title
 }
 
+/// Tells whether a step is part of a rollback or a heal, rather than of the job's own stages.
 fn is_undoing(job: &Job, at: StepRef) -> bool {
     !matches!(job.role(at), Role::Deploy | Role::Finally)
 }

@@ -12,6 +12,7 @@ use crate::model::entities::Approvers;
 /// Starts the key of an environment's own approval.
 const OF_ENVIRONMENT: &str = "environment ";
 
+/// Returns the key, in [`RunProgress::approvals`], of the approval that an environment asks for all its deployments.
 pub fn environment_key(environment: &str) -> String {
     format!("{OF_ENVIRONMENT}{environment}")
 }
@@ -19,6 +20,7 @@ pub fn environment_key(environment: &str) -> String {
 /// One request for approval. The targets of a run in one environment share it.
 #[derive(Clone, Debug)]
 pub struct Approval {
+    /// What is to be approved, as it reads in a sentence, such as "deployments to production".
     pub name: String,
     /// Votes on it count towards these environments' own approvals too.
     pub environments: Vec<String>,
@@ -44,7 +46,7 @@ pub struct Vote {
 }
 
 impl Approval {
-    /// Lists the environments that a voter must reach.
+    /// Lists the environments that the approval concerns. A limited token must reach all of them to vote on it.
     pub fn places(&self) -> BTreeSet<&str> {
         self.environments.iter().chain(&self.asked_in).map(String::as_str).collect()
     }
@@ -53,7 +55,9 @@ impl Approval {
         self.approvers.timeout.map(|timeout| self.opened.plus(timeout.0))
     }
 
-    /// Says why a vote would not count, if it would not. Anyone who may approve may reject their own run.
+    /// Says why a vote would not count, if it would not. `origin` is that of the approval's run.
+    ///
+    /// Unless `self_approval` is set, the run's starters and the authors may not approve. They may still reject.
     pub fn objection(&self, vote: &Vote, origin: &Origin) -> Option<String> {
         let Approvers { users, groups, self_approval, .. } = &self.approvers;
         let is_listed = users.contains(&vote.by) || groups.iter().any(|group| vote.groups.contains(group));
@@ -74,6 +78,7 @@ impl Approval {
         ))
     }
 
+    /// Tells whether votes on this approval count towards the environment's own.
     fn covers(&self, environment: &str) -> bool {
         self.environments.iter().any(|covered| covered == environment)
     }
@@ -89,7 +94,9 @@ fn is_named_after(voter: &str, author: &str) -> bool {
 }
 
 impl RunProgress {
-    /// Returns how many people must approve under these rules. Any one of them might be a hidden author.
+    /// Returns how many people must give the approval `key` under these rules.
+    ///
+    /// If Git's history hides some authors, any voter might be one of them, so one more vote is needed.
     pub fn votes_needed(&self, key: &str, approvers: &Approvers) -> usize {
         match self.approvals.get(key) {
             // No number of votes is enough until the authors are known.
@@ -136,6 +143,10 @@ impl RunProgress {
 
 impl Run {
     /// Lists the jobs whose changes a pending approval would let through.
+    ///
+    /// If a job without an environment waits for it, those are all of the run's unfinished jobs that change an
+    /// environment. Otherwise they are the unfinished jobs in the environments that it covers, and any others that wait
+    /// for it.
     pub fn jobs_behind_approval(&self, key: &str) -> Vec<&Job> {
         let approval = &self.progress.approvals[key];
         let is_stage = self.jobs.iter().any(|job| job.awaits_approval(key) && job.work.spec.environment.is_none());

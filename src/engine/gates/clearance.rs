@@ -6,24 +6,29 @@ use crate::engine::jobs::failure::Failure;
 use crate::engine::{Approval, Ledger, Role, Wait};
 use crate::model::entities::Step;
 
-/// Tells whether a step may start only with the gates' consent.
+/// Tells whether a step of the stage at `position` has to pass [`request`] before it starts.
+///
+/// The steps of a rollback do not, nor does a dry run.
 pub fn applies_to(view: JobView, position: usize, step: &Step) -> Result<bool, Failure> {
     Ok(matches!(view.job.stages[position].role, Role::Deploy | Role::Finally)
         && step.is_gated(view.job.stage_definition(position).release)
         && !is_dry_run(view, position, step)?)
 }
 
-/// A dry run makes no release, whether a constant or an input asks for it.
+/// Tells whether a step is set to be a dry run, by a constant or by an expression. Such a step makes no release.
 fn is_dry_run(view: JobView, position: usize, step: &Step) -> Result<bool, Failure> {
     let Some(flag) = step.kind().and_then(|kind| kind.dry_run()) else { return Ok(false) };
     Ok(view.render(position, step, flag)?.eq_ignore_ascii_case("true"))
 }
 
 /// Returns whether the job may make its first change now. If it must wait, the job says what for.
+///
+/// It fails if a policy denies the deployment, or the approval is refused or times out. Once the job has made a change,
+/// the answer is always yes, so a freeze that begins later does not leave a deployment half done.
 pub fn request(context: &mut JobContext) -> Result<bool, Failure> {
     let spec = context.job.work.spec.clone();
     let Some(environment) = spec.changed_environment() else { return Ok(true) };
-    // A freeze may have begun during an outage.
+    // A job that an outage has kept from changing anything is checked again, as a freeze may have begun meanwhile.
     if context.job.has_passed_gates() && !context.job.is_kept_out_by_outage() {
         return Ok(true);
     }
@@ -49,6 +54,8 @@ pub fn request(context: &mut JobContext) -> Result<bool, Failure> {
 }
 
 /// Tells whether the job could make its first change at once, without asking anyone.
+///
+/// Unlike [`request`], it opens no approval and does not make the job wait.
 pub fn is_immediate(context: &mut JobContext) -> bool {
     let view = context.view();
     let spec = &view.job.work.spec;

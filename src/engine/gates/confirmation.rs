@@ -8,6 +8,8 @@ use crate::engine::steps::{step_failures, transitions};
 use crate::engine::{Awaits, StepRef};
 
 /// Has the step wait until a person agrees to what `question` describes.
+///
+/// The approval itself is opened by [`look_again`], which the next sweep of the stage calls.
 pub fn ask(context: &mut JobContext, at: StepRef, question: String) {
     let record = context.record_mut(at);
     record.wait(Awaits::Confirmation, None);

@@ -15,7 +15,7 @@ enum Answer {
     Undecided,
 }
 
-/// Acts on what a successful try of the script has published.
+/// Approves, rejects or asks again, by the outputs of a try of the script that has succeeded.
 pub fn take_outputs(context: &mut JobContext, at: StepRef, poll: &Poll, outputs: &StepOutputs) -> Result<(), Failure> {
     match read_answer(context.view(), at, poll, outputs) {
         Ok(Answer::Approved) => {
@@ -28,6 +28,7 @@ pub fn take_outputs(context: &mut JobContext, at: StepRef, poll: &Poll, outputs:
     }
 }
 
+/// Evaluates the step's conditions against the script's outputs. If both hold, the rejection wins.
 fn read_answer(view: JobView, at: StepRef, poll: &Poll, outputs: &StepOutputs) -> Result<Answer, Failure> {
     let step = view.job.framed(at);
     let holds = |condition: &Condition| {
@@ -57,6 +58,7 @@ pub fn ask_again(context: &mut JobContext, at: StepRef, poll: &Poll, why: String
     Ok(())
 }
 
+/// Fails the step as not approved. `message` completes "the step `NAME` was ...".
 fn refuse(context: &mut JobContext, at: StepRef, kind: FailureKind, message: &str) -> Result<(), Failure> {
     let failure = Failure::rejected(kind, format!("the step `{}` was {message}", context.job.framed(at).name));
     context.record_mut(at).message = Some(message.to_owned());

@@ -17,7 +17,10 @@ pub struct PolicyQuery {
     pub outputs: Outputs,
 }
 
-/// Asks the rules for every deployment, unless the job has passed them with these policies, inputs and outputs.
+/// Fails if the policies that apply to every deployment deny this job's.
+///
+/// They are not evaluated again while the policies, inputs and outputs are those that the job last passed with. If the
+/// policies are broken, this passes, and `clearance::request` has the job wait until they are mended.
 pub fn check_deployment(context: &mut JobContext) -> Result<(), Failure> {
     let policies = &context.ledger.gate_rules.policies;
     let job = &mut *context.job;
@@ -44,6 +47,7 @@ pub fn run_step(context: &mut JobContext, position: usize, step: &Step, policy: 
     Ok(())
 }
 
+/// Returns what a `policy` step gives its policies to judge: its payload, or else a description of the deployment.
 fn step_input(view: JobView, position: usize, step: &Step, policy: &PolicyStep) -> Result<Value, Failure> {
     let Some(payload) = &policy.payload else { return Ok(describe_deployment(view)) };
     match view.evaluate(position, Some(step), |scope| scope.value(payload))?.value {
@@ -56,7 +60,9 @@ fn describe_deployment(view: JobView) -> Value {
     view.job.work.spec.policy_input(view.facts(), &view.job.outputs)
 }
 
-/// Asks one set of policies, or with `None` those for every deployment. The job keeps their warnings.
+/// Evaluates one named set of policies, or with `None` those that apply to every deployment.
+///
+/// A denial or an error fails the job, with a hold that lasts until the policies change. The job keeps any warnings.
 fn judge(context: &mut JobContext, set: Option<&str>, input: Value) -> Result<(), Failure> {
     context.touch();
     let policies = &context.ledger.gate_rules.policies;
