@@ -11,13 +11,16 @@ use crate::model::catalog::TargetId;
 #[derive(Debug, Default)]
 pub struct Changes {
     pub new_runs: BTreeSet<RunId>,
+    /// Runs whose progress has changed.
     pub runs: BTreeSet<RunId>,
     pub jobs: BTreeSet<JobId>,
     /// Runs that have left the state, as they ended.
     pub ended: BTreeMap<RunId, Run>,
     pub targets: BTreeSet<TargetId>,
     pub marks: BTreeSet<MarkKey>,
+    /// Whether the list of manual freezes has changed.
     pub manual_freezes: bool,
+    /// Whether the list of renames that wait has changed.
     pub successions: bool,
     /// Targets whose releases have passed to another, each with that other.
     pub renamed: Vec<(TargetId, TargetId)>,
@@ -25,7 +28,9 @@ pub struct Changes {
     pub sealed: BTreeSet<ReleaseId>,
     /// Jobs that have begun to wait for something new.
     pub waits: BTreeSet<JobId>,
+    /// The latest form of each release that has been made or changed.
     pub releases: BTreeMap<ReleaseId, Arc<Release>>,
+    /// The verdicts that `verify` steps have just given.
     pub verdicts: Vec<Verdict>,
     pub job_events: Vec<(JobId, JobEvent)>,
 }

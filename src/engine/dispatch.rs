@@ -91,6 +91,7 @@ pub fn apply(context: &mut EventContext, event: Event) {
     }
 }
 
+/// Records an attempt's report. It is acknowledged even if its run has ended, so that the runner can drop it.
 fn finish_attempt(context: &mut EventContext, attempt: AttemptId, report: Report) {
     if let Report::GaveWay(_) = report {
         replacement::prepare_successor(context.state, attempt);
@@ -101,6 +102,7 @@ fn finish_attempt(context: &mut EventContext, attempt: AttemptId, report: Report
     context.commands.push(Command::Acknowledge(attempt));
 }
 
+/// Tells the attempts whose deadline has passed to stop. Their steps time out when they report.
 fn stop_overdue_attempts(context: &mut EventContext) {
     let mut overdue = Vec::new();
     for (id, job) in context.state.jobs() {

@@ -33,6 +33,7 @@ pub enum Event {
     },
     Pause(TargetId, Pause),
     Resume(TargetId),
+    /// Drops a target's state and marks, and leaves whatever runs on it alone.
     Forget(TargetId),
     /// A commit has given a target, or its pipeline, a new name.
     Rename(Box<Succession>),
@@ -79,5 +80,6 @@ pub enum Command {
     GiveWay(AttemptId, bool),
     /// The attempt's result is recorded, so the runner need not keep it.
     Acknowledge(AttemptId),
+    /// The stage has ended, so the runner may give up its workspace. This has nothing to do with a [`Release`].
     Release(WorkspaceId),
 }

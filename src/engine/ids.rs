@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::RunId;
 
+/// A run, and an index in its jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId {
     pub run: RunId,
@@ -25,6 +26,7 @@ pub struct WorkspaceId {
 #[serde(into = "String", try_from = "String")]
 pub struct AttemptId {
     pub workspace: WorkspaceId,
+    /// A position in the stage's records, which hold one for each try. It is not the step's place in the YAML.
     pub step: usize,
 }
 

@@ -22,7 +22,9 @@ pub struct State {
 }
 
 impl State {
-    /// Puts a stored state back together. It starts nothing until it is given a capacity.
+    /// Puts a stored state back together, and works out from its jobs which locks and slots are taken.
+    ///
+    /// The state starts nothing until it is given an [`Event::Capacity`].
     pub fn new(runs: BTreeMap<RunId, Run>, mut ledger: Ledger, next_run: RunId) -> Self {
         for (id, job) in runs.values().flat_map(Run::jobs_with_ids) {
             if job.holds_lock()
@@ -84,7 +86,9 @@ impl State {
         of_steps.chain(of_waits).min()
     }
 
-    /// Tells whether anything will move with no more than time, and no person, freeze or long outage is waited for.
+    /// Tells whether any step is running, or will go on by itself when a timer ends.
+    ///
+    /// Waiting for a person, a freeze or a long outage does not count.
     pub fn is_busy(&self) -> bool {
         self.ledger.running() > 0 || self.records().any(moves_by_itself)
     }
@@ -99,7 +103,12 @@ impl State {
         self.ledger.take_changes()
     }
 
-    /// Adds to those who may not give an approval. Returns whether that has changed anything.
+    /// Adds to the authors of the changes behind a run's approval `key`, who may not give it themselves. Returns
+    /// whether that has changed anything. `are_some_hidden` says that Git's history may not show them all.
+    ///
+    /// The engine cannot read Git, so an approval that excludes authors lets nothing through until the caller has set
+    /// them. This call moves no job. If it returns true, follow it with an [`Event::Tick`], which has the votes counted
+    /// again.
     pub fn set_authors(&mut self, run: RunId, key: &str, mut authors: BTreeSet<String>, are_some_hidden: bool) -> bool {
         let Some(approval) = self.runs.get_mut(&run).and_then(|run| run.progress.approvals.get_mut(key)) else {
             return false;
@@ -128,7 +137,8 @@ impl State {
     }
 }
 
-/// Tells whether a step will move by itself although it may take no slot.
+/// Tells whether a step will move with nobody's help, for the cases that the count of taken slots misses: a timer, a
+/// short outage, and an attempt that is light or has been told to stop.
 fn moves_by_itself(record: &StepRun) -> bool {
     let is_timer = match record.awaits {
         Some(Awaits::Start | Awaits::Time) => true,

@@ -31,7 +31,9 @@ pub fn submit_healing(context: &mut EventContext, target: &TargetId, drift: Stri
     }
 }
 
-/// Starts a run with one job, which has no stages until it has the lock, as the target may change meanwhile.
+/// Starts a run with one job on the target of the release `of`, for the person `by`.
+///
+/// The job has no stages yet. [`begin`] chooses them once it has the lock, as the target may change meanwhile.
 pub fn submit(context: &mut EventContext, trigger: Trigger, of: &Release, by: String, note: Option<String>) {
     let origin = Origin {
         trigger,
@@ -63,7 +65,7 @@ pub fn submit(context: &mut EventContext, trigger: Trigger, of: &Release, by: St
     submission::insert(context.state, run);
 }
 
-/// Gives the job its stages, now that it has the lock.
+/// Gives the job its stages, now that it has the lock, or ends it if there is nothing left to do.
 pub fn begin(context: &mut JobContext) {
     let Some(target) = context.job.work.target.clone() else { return };
     let trigger = context.origin.trigger;
@@ -97,6 +99,8 @@ fn begin_healing(context: &mut JobContext, mut live: Arc<Release>) {
     run_in_place(context.job, stages, live);
 }
 
+/// Has a job run `stages` with the spec and files of `release`. A heal or a removal is kept as an [`Undo`] from a
+/// release to itself, so it ends, and fails, by the same code as a rollback.
 fn run_in_place(job: &mut Job, stages: Vec<StageRun>, release: Arc<Release>) {
     job.stages.extend(stages);
     job.undo = Some(Undo::in_place(release));

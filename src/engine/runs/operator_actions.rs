@@ -30,6 +30,10 @@ pub fn cancel_run(context: &mut EventContext, run: RunId, by: &str, mode: Cancel
     }
 }
 
+/// Stops a job, which is then rolled back if it has changed anything.
+///
+/// Unless the cancel is forced, it passes over a job that is rolling back, healing or removing, or that waits for its
+/// lock to do so.
 pub fn cancel_job(context: &mut JobContext, failure: Failure, mode: CancelMode) {
     let trigger = context.origin.trigger;
     let is_pending = context.job.phase() == Phase::Pending;
@@ -43,7 +47,9 @@ pub fn cancel_job(context: &mut JobContext, failure: Failure, mode: CancelMode) 
     ending::fail(context, failure);
 }
 
-/// Work that was waiting is dropped without a hold, so a push's is owed again on resuming.
+/// Pauses a target, and ends its jobs that have not begun, other than a rollback.
+///
+/// Those jobs get no hold, so what a push asked for is proposed again once the target is resumed.
 pub fn pause(context: &mut EventContext, target: &TargetId, pause: Pause) {
     context.state.ledger.targets.edit(target).paused = Some(pause);
     for id in context.state.find_jobs(|job| job.has_yet_to_begin() && job.is_on(target)) {
@@ -55,6 +61,7 @@ pub fn pause(context: &mut EventContext, target: &TargetId, pause: Pause) {
     }
 }
 
+/// Lifts a target's pause and its call for attention. Any silent attempt on it is taken to have ended.
 pub fn resume(context: &mut EventContext, target: &TargetId) {
     let state = context.state.ledger.targets.edit(target);
     state.paused = None;
@@ -94,6 +101,8 @@ pub fn drop_all_runs(context: &mut EventContext) {
     }
 }
 
+/// Ends a job from a backup. If it had begun, or was a rollback, nobody knows what is on its target, so that needs
+/// attention.
 fn drop_restored_job(context: &mut JobContext) {
     let note = format!("the state is from a backup that was made during run {}", context.id.run);
     context.job.is_aborted = true;

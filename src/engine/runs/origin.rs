@@ -33,10 +33,13 @@ pub struct Origin {
     pub keeps_versions: bool,
     /// For a pipeline without targets, what is compared from push to push.
     pub fingerprint: Option<Fingerprint>,
+    /// A hash of the pipeline's stages without targets. A hold that one of those has caused lasts while this stays the
+    /// same.
     pub gates: Fingerprint,
     /// The only stages to run; empty for all.
     pub stages: Vec<String>,
-    /// Whether those are what a push runs.
+    /// Whether `stages` are those that a push runs. If so, the run counts as a whole deployment although it leaves
+    /// stages out.
     pub keeps_stages: bool,
     pub created: Time,
 }
@@ -101,7 +104,7 @@ impl Origin {
         MarkKey { pipeline: self.pipeline.clone(), git_ref: self.git_ref.clone(), target: target.cloned() }
     }
 
-    /// Tells whether two runs are of the same pipeline and ref.
+    /// Tells whether two runs are of the same pipeline and ref, which is called a lane. Such runs share their marks.
     pub(crate) fn is_same_lane(&self, other: &Self) -> bool {
         self.pipeline == other.pipeline && self.git_ref == other.git_ref
     }

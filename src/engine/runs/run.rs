@@ -44,22 +44,14 @@ pub struct Node {
 
 #[derive(Clone, Debug)]
 pub enum NodeKind {
-    Stage {
-        job: usize,
-        index: usize,
-    },
+    /// The stage at `index` of the job at `job`.
+    Stage { job: usize, index: usize },
     /// A point where several stages meet.
     Join,
     /// A stage that an earlier run carried out at the same fingerprint.
-    Proved {
-        target: TargetId,
-        proof: Proof,
-    },
+    Proved { target: TargetId, proof: Proof },
     /// A promotion that the same firing gave to an earlier run.
-    Awaited {
-        target: TargetId,
-        fingerprint: Fingerprint,
-    },
+    Awaited { target: TargetId, fingerprint: Fingerprint },
 }
 
 /// The part of a run that changes, apart from its jobs.
@@ -68,24 +60,29 @@ pub struct RunProgress {
     pub created: Time,
     pub started: Option<Time>,
     pub ended: Option<Time>,
-    /// When someone last retried a step, which starts its time anew.
+    /// When a person last retried a step, or a step tried again after an outage. The pipeline's timeout counts from
+    /// then.
     pub restarted: Option<Time>,
     pub cancelled_by: Option<String>,
-    /// Releases that were rolled back by hand while this run was under way.
+    /// Releases that were rolled back, by hand or by a `pipeline-rollback`, while this run was under way. What comes
+    /// after them in its graph is blocked.
     pub revoked: BTreeSet<ReleaseId>,
+    /// The approvals that its jobs have opened, by key.
     pub approvals: BTreeMap<String, Approval>,
     /// The reason that an admin gave for deploying during a freeze.
     pub freeze_override: Option<String>,
     pub tickets: Vec<Ticket>,
-    /// What people have given for the inputs that steps asked for, and those that are left at their defaults.
+    /// What people have given for the inputs that steps asked for.
     pub answers: InputValues,
+    /// The inputs that steps asked for, and that are left at their defaults.
     pub defaulted: BTreeSet<String>,
     /// Why all its work is to stop.
     pub stop_reason: Option<String>,
     /// The job whose failure has stopped it.
     pub stopped_by: Option<usize>,
-    /// Whether a rule of it may, and does, roll back all that it has deployed.
+    /// Whether any of its `on-failure` rules may ask for a `pipeline-rollback`, which undoes all that it has deployed.
     pub may_unwind: bool,
+    /// Whether a rule has asked for that.
     pub is_unwinding: bool,
 }
 
@@ -165,7 +162,9 @@ impl Run {
         Hold::StoppedWithRun(self.origin.gates, culprit.map(Box::new))
     }
 
-    /// Visits what `node` waits for, directly or not, and goes no further back where `visit` is false.
+    /// Visits what `node` waits for, directly or not, and goes no further back where `visit` returns false.
+    ///
+    /// It passes over the nodes in `seen`, and adds those that it visits.
     pub(crate) fn visit_ancestors(
         &self,
         node: usize,

@@ -13,9 +13,12 @@ use crate::engine::rollback::gates_between;
 use crate::engine::scheduler::tickets;
 use crate::engine::{Hold, JobId, Origin, Outcome, Pins, Proposal, Run, RunProgress, State};
 
+/// Makes a run of a proposal, and supersedes the older work that waits for the same targets. The scheduler starts it.
 pub fn submit(context: &mut EventContext, proposal: Proposal) {
     let mut run = number(context.state, context.now, proposal);
     for job in &mut run.jobs {
+        // A version that the run names counts as inherited, so that a newer run which supersedes this job carries it
+        // on.
         let mut named = version_pins::pins(&job.work.spec, &run.origin.inputs);
         named.retain(|_, pin| !pin.inputs.is_empty());
         job.inherited.extend(named);
@@ -73,6 +76,7 @@ pub fn number(state: &mut State, now: Time, proposal: Proposal) -> Run {
     }
 }
 
+/// Adds a new run to the state, and has it stored.
 pub fn insert(state: &mut State, run: Run) {
     let changes = &mut state.ledger.changes;
     changes.new_runs.insert(run.id);
