@@ -50,7 +50,6 @@ impl<'a> RollbackPlanner<'a> {
         }
         // What is on the target in place of its good release may itself be the change to take back.
         if let Some(unconfirmed) = &state.unconfirmed_release
-            // X
             && (state.unconfirmed().is_some() || unconfirmed.is_change_from(good))
         {
             return Ok(Some(self.release_to_repeat(good, unconfirmed)?));
