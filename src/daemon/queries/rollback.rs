@@ -120,8 +120,7 @@ impl<'a> RollbackPlanner<'a> {
         Ok(found)
     }
 
-    /// Collects the successful releases since the target's last change, up to `newest`. They differ only in which
-    /// pipeline made them.
+    /// Finds the successful releases up to `newest` that are no change from it, whichever pipelines made them.
     fn equivalents_of(&self, newest: &Release) -> Result<Equivalents, StoreError> {
         let is_last_change = |release: &Release| succeeded_before(release, newest) && release.is_change_from(newest);
         let mut releases = self.releases.list_back_through(&newest.target, is_last_change)?;

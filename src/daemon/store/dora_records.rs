@@ -33,7 +33,7 @@ impl From<&Release> for DoraRecord {
         let is_adopted = release.run == 0;
         let has_result = !matches!(release.status, ReleaseStatus::Deploying | ReleaseStatus::Superseded);
         // A release that a rollback has undone has the status `RolledBack`. One that is `Failed` and undone was
-        // withdrawn for having changed nothing, or a later release has taken over from it.
+        // withdrawn for having changed nothing.
         let has_changed_nothing = release.status == ReleaseStatus::Failed && release.undone.is_some();
         Self {
             target: release.target.clone(),
