@@ -38,6 +38,8 @@ pub(super) fn cancel(
     Ok(Acted::new([id], [note]))
 }
 
+/// Tells whether all that is left of a run is rolling back. A heal or a removal counts, as the engine runs it as a
+/// rollback.
 fn is_only_rolling_back(run: &Run) -> bool {
     run.origin.trigger.is_maintenance()
         || run.jobs.iter().all(|job| job.outcome().is_some() || job.phase() == Phase::Undoing)

@@ -15,6 +15,7 @@ pub(super) fn override_for_run(transaction: &mut Transaction, run: RunId, reason
     transaction.decide(Event::OverrideFreeze(run, Some(reason.to_owned())));
 }
 
+/// Puts a freeze on. Deployments that have begun go on, and the runs that it covers lose any leave to ignore freezes.
 pub(super) fn freeze(
     transaction: &mut Transaction,
     request: FreezeRequest,
@@ -46,6 +47,7 @@ pub(super) fn freeze(
         notes.push(format!("run {id} may no longer deploy during a freeze"));
         transaction.decide(Event::OverrideFreeze(id, None));
     }
+    // The event replaces the whole list, which also drops the freezes that have expired.
     let mut freezes = freezes_in_force(transaction.daemon);
     freezes.push(freeze);
     transaction.decide(Event::ManualFreezes(freezes));
@@ -107,6 +109,7 @@ fn freezes_in_force(daemon: &DaemonState) -> Vec<ManualFreeze> {
     daemon.state.ledger.manual_freezes_in_force(daemon.now).cloned().collect()
 }
 
+/// Lists what a token must reach to freeze or unfreeze a scope. One without environments needs an unlimited token.
 fn environments(scope: &TargetFilter) -> Vec<Option<&str>> {
     or_everywhere(scope.environments.iter().map(String::as_str))
 }

@@ -12,6 +12,7 @@ use crate::model::plan::InputValues;
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
+/// Answers a run that waits for inputs. With no values, it accepts the defaults, unless a required input has none.
 pub(super) fn give(
     transaction: &mut Transaction,
     id: RunId,

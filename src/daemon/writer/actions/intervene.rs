@@ -48,6 +48,7 @@ fn check_choice(run: &Run, step: &Candidate, choice: Choice, who: &Principal) ->
     let work = &step.job.work;
     let of_target = work.target.as_ref().map(|target| &target.environment);
     let of_stage = work.spec.environment.as_ref().map(|facts| &facts.identity.id);
+    // A gate has no environment of its own, so it is judged by `guards`: those of the targets that come after it.
     let environments = of_target.or(of_stage).into_iter().chain(&work.guards);
     within_reach(who, or_everywhere(environments.map(String::as_str)))?;
 

@@ -29,6 +29,10 @@ use crate::engine::{RunId, Wait};
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
+/// Carries out one action, logs its notes, and has the targets compared with Git again.
+///
+/// A refusal does not roll the transaction back, which other messages share. So an action has to make its checks before
+/// it changes anything.
 pub(super) fn perform(
     transaction: &mut Transaction,
     authors: &AuthorFinder,

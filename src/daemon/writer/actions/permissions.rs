@@ -6,7 +6,9 @@ use crate::model::catalog::{TargetFilter, TargetId};
 use crate::system::access::{Principal, Role};
 use crate::system::rejection::{Rejection, RejectionCode};
 
-/// Checks that a token reaches a run's jobs. Gates come with the targets that they stand between.
+/// Checks that a token reaches the environments of all these jobs.
+///
+/// A job without an environment, such as a gate, needs nothing more. If no job has one, only an unlimited token passes.
 pub fn check_reaches_jobs(who: &Principal, jobs: &[Job]) -> Result<(), Rejection> {
     let environments = jobs.iter().filter_map(|job| Some(job.work.spec.environment.as_ref()?.identity.id.as_str()));
     within_reach(who, or_everywhere(environments))

@@ -58,7 +58,8 @@ struct Claimant {
 }
 
 impl Reviews {
-    /// Returns a line for each of the target's objects, or the reason to refuse.
+    /// Returns a line for each of the target's objects, or the reason to refuse. It also refuses if a tip or the
+    /// target's release has changed since the review.
     pub(super) fn listing(&self, daemon: &DaemonState, target: &TargetId) -> Result<Vec<String>, Rejection> {
         match self.0.get(target) {
             Some(review) if review.basis == Basis::of(daemon, target) => review.listing.clone(),
@@ -103,11 +104,14 @@ pub async fn review(
 }
 
 impl Orphan {
+    /// Returns `None` for a target that has put nothing in a cluster, and so needs no review.
     fn of(daemon: &DaemonState, target: TargetId) -> Option<Self> {
         let release = release_in_cluster(daemon, &target)?.clone();
         Some(Self { release, basis: Basis::of(daemon, &target), claimants: claimants(daemon, &target), target })
     }
 
+    /// Lists what removing the orphan would delete. Fails if a claimant still renders any of that, or cannot be
+    /// rendered.
     fn review(&self, inspector: &Inspector) -> Result<Vec<String>, Rejection> {
         let Self { target, release, .. } = self;
         let removal = inspector.plan_removal(target, release).map_err(|why| {
@@ -132,7 +136,8 @@ impl Orphan {
     }
 }
 
-/// Lists the targets whose manifests have to be rendered. It fails if a broken file may hide one.
+/// Lists the targets in Git that may render an orphan's objects, so that their manifests have to be checked. It fails
+/// if a broken file may hide one.
 fn claimants(daemon: &DaemonState, orphan: &TargetId) -> Result<Vec<Claimant>, Rejection> {
     let mut claimants = Vec::new();
     for (git_ref, tip) in &daemon.tips {
@@ -150,6 +155,8 @@ fn claimants(daemon: &DaemonState, orphan: &TargetId) -> Result<Vec<Claimant>, R
                 let live = daemon.state.ledger.good(target);
                 let spec = match &job.content {
                     Ok(content) => &content.spec,
+                    // A broken job is no obstacle if its service has been deleted, or if what is live there has no
+                    // objects.
                     Err(_) if tip.catalog.find(Kind::Service, &target.service).is_none() => continue,
                     Err(_) if live.is_some_and(|live| !live.spec.is_restorable()) => continue,
                     Err(problem) => return Err(cannot_tell(orphan, &target.to_string(), &problem.to_string())),

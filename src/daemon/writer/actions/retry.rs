@@ -21,7 +21,7 @@ pub(super) fn retry(
     runs::submit(transaction, requested, request.override_freeze.as_deref(), who)
 }
 
-/// Plans the run again from its own commit.
+/// Plans the run again from its own commit, and returns the runs that would retry it.
 fn propose(daemon: &DaemonState, id: RunId, who: &Principal) -> Result<Requested, Rejection> {
     let run = daemon.run(id)?;
     let Origin { commit, git_ref, pipeline, inputs, .. } = &*run.origin;
@@ -38,7 +38,8 @@ fn propose(daemon: &DaemonState, id: RunId, who: &Principal) -> Result<Requested
         None => written_plan,
     };
 
-    // A promotion uses the tip's pipeline where its own commit's would not do.
+    // A promotion runs at an older commit, whose pipeline may lack the target, or the approvals and policies that the
+    // tip has. The tip's pipeline is then planned with that commit's files.
     let mut plan_from_tip = None;
     if let Some((_, tip)) = daemon.first_tip()
         && let Ok(tip_plan) = trigger::find_plan(tip, pipeline)
@@ -62,13 +63,15 @@ fn can_repeat(plan: &Plan, run: &Run, tip_plan: &Plan) -> bool {
     has_all_targets && (!is_promotion || plan.has_checks_of(tip_plan))
 }
 
+/// Tells whether a release has succeeded, and has not been rolled back since.
 fn is_still_good(daemon: &DaemonState, id: ReleaseId) -> bool {
     matches!(daemon.store.releases().get(id), Ok(Some(release)) if release.status == ReleaseStatus::Succeeded)
 }
 
-/// A target that has left Git is not retried, as its successor may be running in the same place.
+/// Tells whether a target was in the run's plan, `planned_then`, and is now in none. Such a target is not retried, as
+/// its successor may be running in the same place.
 ///
-/// A target that inputs chose is in no plan, and is not judged.
+/// The answer is false while any pipeline is broken, and for a target that inputs chose, which is in no plan.
 fn has_left_git(daemon: &DaemonState, planned_then: Option<&Plan>, target: &TargetId) -> bool {
     let was_planned = planned_then.is_some_and(|plan| plan.job_for(target).is_some());
     let mut plans_now = daemon.tips.values().flat_map(|tip| tip.plans.values());

@@ -18,6 +18,7 @@ const MOST_CHANGES_SHOWN: usize = 12;
 
 /// One target's rollback, worked out and not started yet.
 struct Rollback {
+    /// The release to restore.
     to: Arc<Release>,
     /// The successful releases that came after `to`.
     undone: Vec<Arc<Release>>,
@@ -63,6 +64,7 @@ pub(super) fn roll_back(
 }
 
 impl Rollback {
+    /// Works out what restoring a release undoes and bars, without changing anything.
     fn prepare(daemon: &DaemonState, to: Arc<Release>) -> Result<Self, Rejection> {
         let mut undone = Vec::new();
         for release in daemon.store.releases().list_back_through(&to.target, |release| release.id <= to.id)? {
@@ -71,6 +73,7 @@ impl Rollback {
             }
         }
         let state = daemon.state.ledger.targets.get(&to.target).cloned().unwrap_or_default();
+        // A later release that has failed, or is still being deployed, is barred along with the successful ones.
         let unconfirmed = state.unconfirmed_release.iter().filter(|release| release.id > to.id);
         let to_bar: Vec<Arc<Release>> = unconfirmed.chain(&undone).cloned().collect();
         let bars = daemon.rollbacks().bars_for(&to_bar, &to)?;
@@ -78,6 +81,7 @@ impl Rollback {
         Ok(Self { to, undone, bars, notes })
     }
 
+    /// Starts the rollback's run, and adds it and its notes to `acted`.
     fn start(self, transaction: &mut Transaction, who: &Principal, acted: &mut Acted) {
         let Self { to, undone, bars, notes } = self;
         let id = transaction.daemon.state.next_run;
@@ -113,6 +117,7 @@ fn describe_rollback(daemon: &DaemonState, from: &Release, to: &Release, bars: &
     Ok(notes)
 }
 
+/// Says what a person may not expect of a rollback: an old secret, what stays as it is, the pause and the bars.
 fn consequences(from: &Release, to: &Release, bars: &[Bar]) -> Vec<String> {
     let mut notes = Vec::new();
     if from.differs_only_in_secrets(to) && from.spec.secrets != to.spec.secrets {
@@ -132,7 +137,9 @@ fn consequences(from: &Release, to: &Release, bars: &[Bar]) -> Vec<String> {
     notes
 }
 
-/// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.
+/// Refuses to restore a release that was itself rolled back, if the target has gates and `who` is no admin.
+///
+/// That goes forward and not back, so it would bring a change in past the approvals, policies and freezes.
 fn check_direction(daemon: &DaemonState, to: &Release, who: &Principal) -> Result<(), Rejection> {
     let ledger = &daemon.state.ledger;
     let is_gated = ledger.approvers(&to.spec).is_some()
@@ -153,6 +160,7 @@ fn check_direction(daemon: &DaemonState, to: &Release, who: &Principal) -> Resul
     Ok(())
 }
 
+/// Finds the release that `--to` names. It must be of one of `targets`, and must once have succeeded.
 fn named_release(
     daemon: &DaemonState,
     id: ReleaseId,
@@ -172,7 +180,9 @@ fn named_release(
     }
 }
 
-/// A person may name a release that only restarted the service, and that would leave the running version in place.
+/// Returns the release to restore for the one that a person has named, and adds a note if that is another.
+///
+/// The named release may only have restarted the service. Repeating it would leave the running version in place.
 fn release_that_installs(
     daemon: &DaemonState,
     named: Arc<Release>,

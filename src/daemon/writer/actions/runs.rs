@@ -63,6 +63,8 @@ fn only_promoting_pipeline(tip: &Revision, filter: &TargetFilter, what: &str) ->
     }
 }
 
+/// Starts the runs that a person asks for, and puts each exception in the audit trail. It is refused if nothing would
+/// run.
 fn fire(
     transaction: &mut Transaction,
     mut request: Request,

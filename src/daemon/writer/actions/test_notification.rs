@@ -10,7 +10,7 @@ use crate::model::plan::notification_of;
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
-/// `name` is a notification's, or that of one of its routes.
+/// Queues a test message. `name` is a notification's, or that of one of its routes. Only an unlimited token may ask.
 pub(super) fn send(transaction: &mut Transaction, name: &str, who: &Principal) -> Result<Acted, Rejection> {
     within_reach(who, [None])?;
     let is_named = |route: &&str| *route == name || notification_of(route) == name;

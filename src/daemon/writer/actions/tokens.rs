@@ -16,6 +16,7 @@ use crate::system::rejection::{Rejection, RejectionCode};
 
 const LONGEST_NAME: usize = 128;
 
+/// Makes a token for `holder`, and returns its secret in the answer. Only an unlimited token may make one.
 pub(super) fn create(
     transaction: &mut Transaction,
     mut holder: Principal,
@@ -63,6 +64,8 @@ fn check_holder(store: &Store, holder: &Principal) -> Result<(), Rejection> {
 }
 
 /// Revokes the token of that name, and ends the OIDC logins of the person of that name.
+///
+/// Their votes are taken back too. Logins that were made with the token are not deleted: they stop working with it.
 pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal) -> Result<Acted, Rejection> {
     within_reach(who, [None])?;
     let now = transaction.daemon.now;

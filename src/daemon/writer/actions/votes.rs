@@ -18,6 +18,8 @@ pub(super) enum Ballot {
     Reject,
 }
 
+/// Casts one person's vote on the pending approvals of a run. An admin who approves may also let the run ignore
+/// freezes.
 pub(super) fn vote(
     transaction: &mut Transaction,
     authors: &AuthorFinder,
