@@ -40,6 +40,7 @@ pub(super) struct Controllers {
     artifacts: ArtifactTriggers,
     webhooks: Webhooks,
     drift: DriftController,
+    /// What the search for an approval's authors has found out about past commits.
     known_differences: Differences,
     retention: Retention,
 }
@@ -100,6 +101,8 @@ impl Controllers {
     }
 
     /// Starts the runs that pushes, promotions, waiting webhooks and schedules call for by now.
+    ///
+    /// Each round's runs may end at once, or free a target, and so ask for another round.
     fn fire_triggers(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
         for _ in 0..MOST_ROUNDS {
             if !transaction.take_reconcile_request() {
@@ -121,6 +124,9 @@ impl Controllers {
     }
 
     /// Writes what the engine has decided so far to the open transaction.
+    ///
+    /// Call this before anything reads runs or releases from the store, which otherwise lacks what this batch has
+    /// decided.
     fn save(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
         self.author_finder().find_for_new_approvals(transaction);
         let changes = transaction.daemon.state.take_changes();
@@ -195,6 +201,7 @@ impl Controllers {
             self.other_repositories.wake();
         }
         self.other_repositories.update_watches(transaction.daemon);
+        // The first answer lets the triggers fire, even if it is an error: they then go by the stored tips.
         if !self.has_source_answered {
             self.has_source_answered = true;
             transaction.confirm_tips();

@@ -34,8 +34,10 @@ pub(super) struct DriftController {
     watch_numbers: HashMap<TargetId, u64>,
     /// The script with which each target is watched. A target also gets a new number when that is edited.
     scripts: HashMap<TargetId, Arc<ObserveScript>>,
+    /// The last watch number that was given out.
     last_number: u64,
     heals: HashMap<TargetId, HealStreak>,
+    /// Whether a target has been worked on since the watcher last got its list.
     has_stale_watches: bool,
 }
 
@@ -118,6 +120,8 @@ impl DriftController {
     }
 
     /// Records how a target compares with its release, and acts on that.
+    ///
+    /// A finding whose `number` is no longer in use is from before the last work on its target, and is dropped.
     pub fn take_finding(
         &mut self,
         transaction: &mut Transaction,
@@ -150,6 +154,8 @@ impl DriftController {
         Ok(())
     }
 
+    /// Starts a heal if the target's environment asks for that, nothing stands in the way, and the last heal is long
+    /// enough ago. Otherwise it does nothing, as the watcher reports the drift again in its next round.
     fn heal_if_allowed(&mut self, transaction: &mut Transaction, target: TargetId, summary: String) {
         let ledger = &transaction.daemon.state.ledger;
         let now = transaction.daemon.now;

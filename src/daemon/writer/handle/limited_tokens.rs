@@ -89,7 +89,7 @@ pub(super) fn redact(visible: &Visible, result: Result<Acted, Rejection>) -> Res
     Ok(acted)
 }
 
-/// Tells whether a note says what only the hidden jobs of a run wait for, such as their freeze or step.
+/// Tells whether a note is about a wait, such as for a freeze, that only the hidden jobs of its run have.
 fn is_of_hidden_wait(visible: &Visible, note: &Note) -> bool {
     let NoteKind::Wait(id, noted) = &note.kind else { return false };
     let Some(run) = visible.daemon.state.runs.get(id) else { return false };

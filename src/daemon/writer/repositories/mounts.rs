@@ -46,6 +46,7 @@ pub(super) fn update(
     for (folder, repository) in tip.catalog.repositories() {
         let was_mounted = old_repositories.get(&folder).is_some_and(|earlier| earlier.key() == repository.key());
         let entry = if others.is_watched_repository(&repository) {
+            // A store in the watched repository itself is a link back to the snapshot's root.
             Entry::Link("..".into())
         } else if let Some(files) = others.files(&repository) {
             Entry::Folder(files)

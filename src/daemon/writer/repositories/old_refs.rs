@@ -105,6 +105,7 @@ impl NewRef<'_> {
         }
     }
 
+    /// Tells whether a run at a later commit is deploying a target, or has reached a wait on the way there.
     fn is_getting_later_commit(&self, target: &TargetId) -> bool {
         let state = &self.daemon.state;
         state.jobs().any(|(id, job)| {

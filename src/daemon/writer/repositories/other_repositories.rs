@@ -35,6 +35,7 @@ pub(crate) struct OtherRepositories {
 struct OtherRepository {
     repository: Repository,
     watch: Option<Watch>,
+    /// Its newest files. They are in the store already. `None` until it has been read.
     files: Option<Arc<Tree>>,
     problem: Option<Diagnostic>,
     /// The id of its newest commit, and the means to read the commits before that.
@@ -86,10 +87,12 @@ impl OtherRepositories {
         Some((tip, &**reader))
     }
 
+    /// Lists each repository's newest snapshot, which pruning must keep even if no tip has mounted it yet.
     pub fn snapshots(&self) -> impl Iterator<Item = ObjectId> {
         self.repositories.values().filter_map(|other| Some(other.files.as_ref()?.id()))
     }
 
+    /// Tells whether every repository has been read, or has failed to be.
     pub fn have_answered(&self) -> bool {
         self.repositories.values().all(|other| other.files.is_some() || other.problem.is_some())
     }
@@ -134,6 +137,7 @@ impl OtherRepositories {
         }
     }
 
+    /// Returns the login for a repository: its connector's user and token, with the daemon's settings for ssh.
     fn credentials_for(&self, repository: &Repository, catalog: &Catalog) -> Result<Credentials, StartWatchError> {
         let login = &repository.connector.login;
         let user = login.get("user");
@@ -163,6 +167,8 @@ impl OtherRepositories {
         Ok(())
     }
 
+    /// Starts the thread that polls a repository. It ends after the returned watch is dropped, or with `--once`, after
+    /// its first listing.
     fn start_watch(&self, repository: &Repository, credentials: Credentials) -> Result<Watch, StartWatchError> {
         let refs = refs_to_fetch(repository)?;
         let key = repository.key();
@@ -235,6 +241,7 @@ impl OtherRepository {
         Self { repository, watch: None, files: None, problem: None, history: None }
     }
 
+    /// Reads the commit that the store asks for: its pin, or else its branch's tip. With `signers`, it must be signed.
     fn read_newest(&self, listing: Listing, signers: Option<&PathBuf>, now: Time) -> Result<Newest, SourceError> {
         let branch = RefName::Branch(listing.first_branch.clone());
         let id = match (&self.repository.commit, listing.refs.get(&branch)) {
@@ -264,7 +271,8 @@ impl OtherRepository {
     }
 }
 
-/// A pinned commit may be on any branch or tag, so all of them are fetched for it.
+/// Returns the refs to fetch for a store. A pinned commit may be on any branch or tag, so all of them are fetched for
+/// it.
 fn refs_to_fetch(repository: &Repository) -> Result<WatchedRefs, StartWatchError> {
     let filter = |pattern: Option<&str>| {
         let patterns = Vec::from_iter(pattern.map(str::to_owned));

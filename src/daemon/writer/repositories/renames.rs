@@ -20,7 +20,11 @@ pub(super) struct Doubt {
     pub reason: String,
 }
 
-/// Follows the renames between a ref's last tip and its new one. The engine must still have the old tip's rules.
+/// Follows the renames between a ref's last tip and its new one. It hands each old name's state to its successor, and
+/// pauses the new targets that it is unsure of.
+///
+/// Call this after the new tip is in place, but before `load_gate_rules`. It needs the old rules to tell what was
+/// frozen, and then loads the new ones to tell whether that still is.
 pub(super) fn follow(
     transaction: &mut Transaction,
     first_branch: Option<&RefName>,
@@ -34,6 +38,7 @@ pub(super) fn follow(
     // A new ref is compared with the first branch, from which it most likely came.
     let Some(last_tip) = last_tip.or(first_tip.as_deref()) else { return Ok(()) };
     let mut renames = find_renames(&transaction.daemon.state.ledger, git_ref, last_tip, &tip);
+    // Another ref deploys only by a push, so its other pipelines' names do not matter.
     if !is_first_branch {
         renames.appeared.retain(|name| renames.after[name].plan.on_push);
         renames.successors.retain(|(_, name)| renames.after[name].plan.on_push);
@@ -42,6 +47,7 @@ pub(super) fn follow(
         return Ok(());
     }
 
+    // These three are worked out first, as passing the state on changes what they read.
     let mut doubts = doubts(transaction.daemon, git_ref, &renames);
     let second_names = second_names::find(transaction.daemon, is_first_branch, &renames);
     let frozen: Vec<_> =
@@ -79,10 +85,12 @@ pub(super) fn follow(
 
 #[derive(PartialEq)]
 enum Cause {
+    /// The target may be a paused, held or frozen one under a new name.
     MayBeStopped,
     SecondName,
 }
 
+/// Pauses a target in belay's own name, unless it is paused already.
 fn pause(transaction: &mut Transaction, Doubt { target, reason }: Doubt, cause: Cause) {
     if transaction.daemon.state.ledger.paused(&target).is_some() {
         return;
@@ -169,6 +177,7 @@ fn written_versions(spec: &DeploymentSpec) -> Vec<(String, String)> {
     spec.definition().into_iter().filter(|(field, _)| is_version(field)).collect()
 }
 
+/// Tells whether a freeze covers a target as the old tip planned it, or else as it is live.
 fn is_frozen(daemon: &DaemonState, renames: &Renames, name: &PipelineTarget) -> bool {
     let ledger = &daemon.state.ledger;
     let planned = renames.before.get(name).map(|planned| &planned.content.spec);

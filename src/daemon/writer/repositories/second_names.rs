@@ -13,7 +13,10 @@ use crate::engine::trigger::Renames;
 use crate::model::catalog::TargetId;
 use crate::model::plan::Plan;
 
-/// Looks among one ref's renames. Their releases must not have moved yet.
+/// Lists the second names among one ref's renames. Call this before their releases have moved to the new names.
+///
+/// If the first branch has renamed a target, the second name is the old one, which another branch still has. If another
+/// ref has, it is the new one.
 pub(super) fn find(daemon: &DaemonState, is_first_branch: bool, renames: &Renames) -> Vec<Doubt> {
     if renames.successors.is_empty() {
         return Vec::new();

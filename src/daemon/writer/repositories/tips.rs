@@ -17,6 +17,8 @@ const MOST_REMEMBERED_TIPS: usize = 200;
 const MOST_LOGGED_PROBLEMS: usize = 50;
 
 /// Replaces a ref's tip. `first_branch` is as the last listing had it, which may be ahead of the stored one.
+///
+/// The caller has to call `load_gate_rules` afterwards if the commit may have changed the rules.
 pub(super) fn replace(
     transaction: &mut Transaction,
     first_branch: Option<&RefName>,

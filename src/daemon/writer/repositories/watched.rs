@@ -222,11 +222,13 @@ impl WatchedRepository {
         Ok(errors)
     }
 
-    /// A branch is read once after each start even if it has not moved, and again while files of it are missing.
+    /// Tells whether a branch that has not moved can be left unread. It is read once after each start all the same, and
+    /// again while files of it are missing, such as a submodule's.
     fn has_current_tip(&self, daemon: &DaemonState, name: &RefName) -> bool {
         self.has_been_read() && daemon.tips.get(name).is_some_and(|tip| tip.catalog.tree.is_complete())
     }
 
+    /// Tells the routes of a commit that cannot be read or is not signed, as they would be told of a broken one.
     fn notify_unreadable(
         &self,
         transaction: &mut Transaction,
@@ -356,6 +358,7 @@ fn record_rewrite(
     transaction.daemon.store.refs().add_rewrite(&rewrite)
 }
 
+/// Returns the problem to show if a listing lacks the first branch.
 fn missing_first_branch(daemon: &DaemonState, listing: &Listing) -> Option<SourceError> {
     let name = RefName::Branch(listing.first_branch.clone());
     if listing.refs.contains_key(&name) {
