@@ -81,6 +81,7 @@ pub fn restore(folder: &StateFolder, input: impl Read) -> Result<(), StoreError>
     Ok(())
 }
 
+/// Checks that the unpacked files are exactly those that the archive's last entry lists, with the same hashes.
 fn check_digest(copy: &StateFolder) -> io::Result<()> {
     let Some(expected) = read_json::<bundle::Digest>(&copy.path().join(DIGEST_FILE)) else {
         return Err(io::Error::other("it is cut short, or is no backup"));
@@ -118,7 +119,8 @@ fn prepare_for_daemon(copy: &StateFolder) -> Result<(), StoreError> {
     Ok(())
 }
 
-/// The database is moved last, so that a folder with a database always has its files too.
+/// Moves a checked copy into the state folder. The database is moved last, so that a folder with a database always has
+/// its files too.
 fn move_into_place(copy: &StateFolder, folder: &StateFolder) -> io::Result<()> {
     let marker = folder.path().join(RESTORE_MARKER);
     fs::write(&marker, "")?;

@@ -45,6 +45,7 @@ impl Keys {
         lock(&self.known)
     }
 
+    /// Replaces the tokens and logins. Revoked tokens are dropped.
     pub(super) fn set(&self, tokens: Vec<Token>, logins: Vec<Login>) {
         let mut known = self.known();
         known.tokens = tokens
@@ -55,7 +56,7 @@ impl Keys {
         known.logins = logins.into_iter().map(|login| (login.hash, login)).collect();
     }
 
-    /// Returns the person or program whose token has this hash.
+    /// Returns the person or program whose token has this hash. A delegate's token has no holder here.
     pub fn holder(&self, token: ObjectId) -> Option<Principal> {
         if token == self.admin {
             return Some(Principal::new(ADMIN, Role::Admin));
@@ -63,12 +64,14 @@ impl Keys {
         self.known().tokens.get(&token).filter(|holder| !holder.is_delegate()).cloned()
     }
 
-    /// A delegate's token opens nothing else, and no other token is a delegate's.
+    /// Returns the delegate that has this token. A delegate's token opens nothing else, and no other token is a
+    /// delegate's.
     pub fn delegate(&self, token: &str) -> Option<Principal> {
         self.known().tokens.get(&access::hash(token)).filter(|holder| holder.is_delegate()).cloned()
     }
 
-    /// A login that was made with a token ends when that is revoked.
+    /// Returns the login that has this secret, unless it has expired. A login that was made with a token ends when that
+    /// is revoked.
     pub fn logged_in(&self, secret: &str) -> Option<Login> {
         let mut login = self.known().logins.get(&access::hash(secret))?.clone();
         if login.expires_at <= self.clock.now() {
@@ -87,6 +90,7 @@ impl Keys {
         let now = self.clock.now();
         let mut known = self.known();
         known.links.retain(|_, link| link.expires_at > now);
+        // At the limit, a token pushes out only its own links.
         if known.links.len() >= MOST_LINKS {
             known.links.retain(|_, link| link.token != token);
         }

@@ -52,6 +52,9 @@ impl Project {
         self.subfolder.is_none() || self.subfolder == other.subfolder
     }
 
+    /// Tells whether two projects share an address, counting where each was cloned from.
+    ///
+    /// If one path has come to hold a clone of something else, that path does not count.
     pub fn has_address_of(&self, other: &Self) -> bool {
         if let (Some(own), Some(theirs)) = (&self.origin, &other.origin)
             && git::is_same_address(&self.location, &other.location)
@@ -127,6 +130,11 @@ impl<'a> ProjectCheck<'a> {
         Ok(None)
     }
 
+    /// Returns why a listing is taken for another project's, or `None` if it is the state's own or there is nothing to
+    /// go by.
+    ///
+    /// Both the repository and the watched folder must be the same. A folder that has moved counts as the same if its
+    /// files are much alike, and the old folder no longer has them.
     fn refusal(&self, configured: &Project, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
         let state = &self.daemon.state;
         if state.next_run == 1 && state.ledger.targets.is_empty() {
@@ -171,11 +179,13 @@ impl<'a> ProjectCheck<'a> {
         )))
     }
 
+    /// Returns the tip that the state last had on its first branch, or else on any ref.
     fn last_tip(&self) -> Option<&Revision> {
         let first = self.daemon.first_tip().map(|(_, tip)| tip);
         first.or(self.daemon.tips.values().next()).map(|tip| &**tip)
     }
 
+    /// Tells whether `tip` is, descends from, or is an ancestor of a commit that the state knows.
     fn shares_history(&self, tip: &str, reader: &dyn Reader) -> Result<bool, StoreError> {
         let runs = self.daemon.store.runs().list(None, RunId::MAX, RUNS_SEARCHED)?;
         let tips = self.daemon.refs.values().map(|record| &record.commit_id);
@@ -188,6 +198,7 @@ impl<'a> ProjectCheck<'a> {
     }
 }
 
+/// Returns the commit of a listing's first branch, or else of any ref.
 fn main_tip(listing: &Listing) -> Option<&String> {
     let first = listing.refs.get(&RefName::Branch(listing.first_branch.clone()));
     first.or(listing.refs.values().next())

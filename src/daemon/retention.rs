@@ -95,6 +95,8 @@ pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
     Ok(pruned)
 }
 
+/// Deletes the releases that started before `limit`, except those that are still needed. Returns how many it has
+/// deleted.
 fn prune_releases(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Rejection> {
     let mut old: BTreeMap<TargetId, Vec<ReleaseId>> = BTreeMap::new();
     for (target, id) in store.releases().started_before(limit)? {
@@ -118,6 +120,8 @@ fn prune_releases(handle: &Handle, store: &Store, limit: Time) -> Result<usize, 
     Ok(deleted)
 }
 
+/// Deletes the runs that ended before `limit`. A run stays for as long as a release of it does, so call
+/// [`prune_releases`] first.
 fn prune_runs(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Rejection> {
     let mut old = store.runs().ended_before(limit)?;
     let with_releases = store.releases().run_ids()?;
@@ -223,6 +227,8 @@ fn unrecorded_snapshots(context: &ChoreContext) -> Vec<ObjectId> {
     marks.map(|(_, mark)| mark.commit.tree).chain(context.other_repositories.snapshots()).collect()
 }
 
+/// Deletes those of a target's old releases, `ids`, that are older than every release which is still needed.
+///
 /// A target's history is cut only at its far end, so that soak times and "the release before" stay true.
 fn delete_unneeded_releases(
     context: &ChoreContext,
@@ -277,7 +283,8 @@ fn releases_in_use(state: &State, target: &TargetId) -> Vec<ReleaseId> {
     in_use.into_iter().filter(|release| release.target == *target).map(|release| release.id).collect()
 }
 
-/// The newest run stays, as the next id comes from it.
+/// Deletes some old runs, except those that `belay retry` may take up. The newest run stays too, as the next id comes
+/// from it.
 fn delete_unneeded_runs(daemon: &DaemonState, mut ids: Vec<RunId>) -> Result<usize, StoreError> {
     let retryable = retryable_runs(&daemon.state);
     ids.retain(|id| id + 1 < daemon.state.next_run && !retryable.contains(id));

@@ -231,7 +231,8 @@ fn forward_attempt_updates(sender: Sender<Message>) -> impl Fn(AttemptId, Attemp
     }
 }
 
-/// A client that checks for a daemon holds the lock for an instant, so one refusal proves nothing.
+/// Takes the state folder's lock, or returns `None` if another daemon has it. It tries for half a second, because a
+/// client that checks for a daemon holds the lock for an instant.
 fn take_lock(folder: &StateFolder) -> io::Result<Option<File>> {
     let start = Instant::now();
     loop {
@@ -243,6 +244,8 @@ fn take_lock(folder: &StateFolder) -> io::Result<Option<File>> {
     }
 }
 
+/// Refuses a folder whose database is gone while its releases or logs are still there. An empty state would take every
+/// target for one that was never deployed.
 fn refuse_lost_database(folder: &StateFolder) -> Result<(), Rejection> {
     if !folder.has_lost_database() {
         return Ok(());

@@ -67,7 +67,8 @@ fn check_container_engine(config: &Config) -> Check {
     Check::failed("tool", "containers", format!("`{} info` fails: {first_error}", engine.display()))
 }
 
-/// Only rendering tells a folder of plain files from a chart, and finds what is wrong with either.
+/// Renders the manifests, and reports what fails. Only rendering tells a folder of plain files from a chart, and finds
+/// what is wrong with either.
 fn check_manifests(branch: &FirstBranch) -> Vec<Check> {
     let inputs = InputValues::new();
     let preview = Preview { revision: &branch.tip, objects: branch.objects(), git_ref: &branch.name, inputs: &inputs };

@@ -134,6 +134,9 @@ impl Monitor {
     }
 
     /// Takes note of a finding, and tells whether it is to be delivered.
+    ///
+    /// Drift and late health are delivered again and again, as the writer may not be able to act on them the first
+    /// time.
     fn should_deliver(&mut self, release: &Release, finding: &Finding) -> bool {
         let has_turned_healthy = !release.succeeded && finding.as_ref().is_ok_and(is_sound);
         if has_turned_healthy {
