@@ -1,7 +1,7 @@
 //! Webhooks: `POST /hooks/git` says that there may be new commits, and `POST /hooks/pipelines/ID` starts a pipeline.
 
 mod body;
-mod delivery_key;
+mod idempotency_key;
 mod payload;
 mod ping;
 mod push;
@@ -18,7 +18,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use self::body::BodyReader;
-use self::delivery_key::delivery_key;
+use self::idempotency_key::idempotency_key;
 use self::rate_limit::{CALLS_PER_MINUTE, RateLimiter};
 use super::auth::{authorize, identify};
 use super::extract::InPath;
@@ -92,7 +92,7 @@ async fn git(State(hooks): State<Hooks>, headers: HeaderMap, body: Body) -> Answ
     if hooks.rate_limiter.try_take("git") {
         let detail = format!("from {host}; belay looks for commits");
         let mut delivery = Delivery::new(Time::default(), "git", None, DeliveryOutcome::Accepted, detail);
-        delivery.event = delivery_key(&headers).unwrap_or(None);
+        delivery.event = idempotency_key(&headers).unwrap_or(None);
         hooks.handle.hook(Hook::Note(delivery)).await?;
     }
     Ok((StatusCode::ACCEPTED, Json(json!({ "verdict": DeliveryOutcome::Accepted }))))
@@ -169,7 +169,7 @@ impl Hooks {
             let message = format!("this hook has had more than {CALLS_PER_MINUTE} calls in a minute");
             return Err(RejectionCode::TooMany.because(message, "wait, and send it again"));
         }
-        let key = delivery_key(headers)?;
+        let key = idempotency_key(headers)?;
         let headers = headers.clone();
         let parsing = tokio::task::spawn_blocking(move || {
             let digest = ObjectId::sha256(&body);

@@ -1,4 +1,7 @@
 //! Finds the idempotency key of a webhook, by which belay recognises a delivery that is sent again.
+//!
+//! This only reads the key. `daemon/writer/triggers/webhooks.rs` looks it up, and makes a call that is sent twice start
+//! only one run. `daemon/writer/triggers/deliveries.rs` stores it with the delivery.
 
 use axum::http::{HeaderMap, HeaderValue};
 
@@ -9,7 +12,8 @@ const KEY_HEADERS: [&str; 6] =
     ["idempotency-key", "x-gitea-delivery", "x-github-delivery", "x-gitlab-event-uuid", "x-request-uuid", "webhook-id"];
 const LONGEST_KEY: usize = 255;
 
-pub fn delivery_key(headers: &HeaderMap) -> Result<Option<String>, Rejection> {
+/// Returns the key that the sender has given its call, or `None` if it has given none.
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Rejection> {
     let Some(value) = key_header(headers) else { return Ok(None) };
     match value.to_str() {
         Ok("") => Ok(None),
