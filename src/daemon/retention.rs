@@ -138,7 +138,7 @@ fn prune_runs(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Reje
 fn prune_objects(handle: &Handle, store: &Store) -> Result<usize, Rejection> {
     let roots = handle.chore(|context| {
         context.daemon.store.unused_objects().watch_imports();
-        Ok(unrecorded_snapshots(context))
+        Ok(snapshots_in_memory(context))
     })?;
     let deleted = delete_unused_objects(handle, store, roots);
     handle.chore(|context| {
@@ -221,7 +221,7 @@ fn releases_relied_on(store: &Store, runs: BTreeSet<RunId>) -> Result<BTreeSet<R
 }
 
 /// Lists the snapshots that are needed although no run, release or ref may name them.
-fn unrecorded_snapshots(context: &ChoreContext) -> Vec<ObjectId> {
+fn snapshots_in_memory(context: &ChoreContext) -> Vec<ObjectId> {
     let daemon = context.daemon;
     let marks = daemon.state.ledger.marks.iter().filter(|(key, _)| daemon.tips.contains_key(&key.git_ref));
     marks.map(|(_, mark)| mark.commit.tree).chain(context.other_repositories.snapshots()).collect()
@@ -246,10 +246,10 @@ fn delete_unneeded_releases(
     }
     // Until the repository has been read, nobody knows what is promoted from where.
     let Some(triggers) = daemon.context() else { return Ok(0) };
-    let mut held = BTreeSet::new();
+    let mut kept_by_kinds = BTreeSet::new();
     for runner in runners() {
         let Ok(releases) = runner.releases_to_keep(folder, target) else { return Ok(0) };
-        held.extend(releases);
+        kept_by_kinds.extend(releases);
     }
     needed.extend(trigger::oldest_needed(triggers, target));
     // A pipeline that is broken may be one that promotes from here.
@@ -258,7 +258,7 @@ fn delete_unneeded_releases(
 
     let promotions = daemon.state.jobs().flat_map(|(_, job)| &job.work.promotion);
     let being_promoted: BTreeSet<_> = promotions.flat_map(|promotion| &promotion.sources).collect();
-    ids.retain(|id| *id < oldest_needed && !being_promoted.contains(id) && !held.contains(id));
+    ids.retain(|id| *id < oldest_needed && !being_promoted.contains(id) && !kept_by_kinds.contains(id));
     let is_under_way =
         |release: &Release| daemon.state.jobs().any(|(_, job)| job.work.spec.subject == release.spec.subject);
     daemon.store.releases().delete(target, &ids, is_under_way)?;

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-pub use tags::{is_higher, is_strict, newest, partition_tags, why_unfit};
+pub use tags::{is_higher, newest, partition_tags, was_readable_in_0_1, why_unfit};
 
 use crate::base::snapshot::ObjectId;
 use crate::base::text::causes;

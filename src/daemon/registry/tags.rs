@@ -70,7 +70,7 @@ pub fn is_higher(tag: &str, other: &str) -> bool {
 ///
 /// A state of that release has not noted the other tags, such as `2026.02.0`, as seen. After an upgrade they must not
 /// be taken for new ones.
-pub fn is_strict(tag: &str) -> bool {
+pub fn was_readable_in_0_1(tag: &str) -> bool {
     let tag = tag.strip_prefix('v').unwrap_or(tag);
     Version::parse(tag).is_ok() || Version::parse(&format!("{tag}.0")).is_ok()
 }

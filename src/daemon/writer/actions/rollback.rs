@@ -40,7 +40,7 @@ pub(super) fn roll_back(
     let destinations = match request.to {
         Some(id) => {
             let named = named_release(daemon, id, &request.targets.service, &targets)?;
-            check_direction(daemon, &named, who)?;
+            check_may_restore(daemon, &named, who)?;
             vec![release_that_installs(daemon, named, &mut remarks)?]
         }
         None => previous_releases(daemon, &targets, &mut remarks)?,
@@ -140,7 +140,7 @@ fn consequences(from: &Release, to: &Release, bars: &[Bar]) -> Vec<String> {
 /// Refuses to restore a release that was itself rolled back, if the target has gates and `who` is no admin.
 ///
 /// That goes forward and not back, so it would bring a change in past the approvals, policies and freezes.
-fn check_direction(daemon: &DaemonState, to: &Release, who: &Principal) -> Result<(), Rejection> {
+fn check_may_restore(daemon: &DaemonState, to: &Release, who: &Principal) -> Result<(), Rejection> {
     let ledger = &daemon.state.ledger;
     let is_gated = ledger.approvers(&to.spec).is_some()
         || ledger.gate_rules.policies.root_file().is_some()

@@ -31,7 +31,7 @@ pub(super) fn follow(
     git_ref: &RefName,
     last_tip: Option<&Revision>,
 ) -> Result<(), StoreError> {
-    second_names::release_unused(transaction);
+    second_names::unpause_unused(transaction);
     let is_first_branch = first_branch == Some(git_ref);
     let first_tip = transaction.daemon.first_tip().map(|(_, tip)| tip.clone());
     let tip = transaction.daemon.tips[git_ref].clone();
@@ -87,6 +87,7 @@ pub(super) fn follow(
 enum Cause {
     /// The target may be a paused, held or frozen one under a new name.
     MayBeStopped,
+    /// The first branch has the same installation under another name. See [`second_names`].
     SecondName,
 }
 

@@ -51,7 +51,7 @@ pub(super) fn find(daemon: &DaemonState, is_first_branch: bool, renames: &Rename
 }
 
 /// Lifts the pause of each second name that no ref has any longer.
-pub(super) fn release_unused(transaction: &mut Transaction) {
+pub(super) fn unpause_unused(transaction: &mut Transaction) {
     let daemon = &*transaction.daemon;
     let mut events = Vec::new();
     for (target, state) in &daemon.state.ledger.targets {

@@ -131,7 +131,8 @@ impl KnownTags {
         // A state of belay 0.1 has no such list. It starts with the tags that this release can read as versions and
         // that one could not, such as `2026.02.0`, so that an upgrade deploys no old tag.
         let known_unfit = self.unfit.get_or_insert_with(|| {
-            let newly_readable = fit.iter().filter(|tag| watch.spec.semver.is_some() && !registry::is_strict(tag));
+            let newly_readable =
+                fit.iter().filter(|tag| watch.spec.semver.is_some() && !registry::was_readable_in_0_1(tag));
             unfit.iter().chain(newly_readable).cloned().collect()
         });
         fit.retain(|tag| !self.ignored.contains(tag) && !known_unfit.contains(tag));

@@ -132,7 +132,7 @@ pub(super) fn first_try(release: &Release) -> RunId {
 ///
 /// The targets that are promoted to, and all after those, are always listed too. They get their versions from their
 /// source, and never from an event.
-pub(super) fn targets_from(plan: &Plan, first: &BTreeSet<TargetId>) -> BTreeSet<TargetId> {
+pub(super) fn targets_held_back_by(plan: &Plan, first: &BTreeSet<TargetId>) -> BTreeSet<TargetId> {
     let is_first = |job: &PlanJob| job.target.as_ref().is_some_and(|target| first.contains(target));
     let is_included = plan.after(|job| is_first(job) || job.promotion.is_some());
     let jobs = plan.jobs.iter().filter(|job| job.nodes.iter().any(|node| is_included[*node]));
@@ -168,7 +168,7 @@ pub(super) fn proposed_targets(requested: &Requested) -> BTreeSet<TargetId> {
 /// The ready targets are tried alone first. But if a commit has come since, staging has not passed with today's files,
 /// and so blocks production. The earlier targets that still run the event's version, as `is_own` tells, are then
 /// included, so that they deploy it once more and unblock the rest.
-pub(super) fn fire_for<E>(
+pub(super) fn propose_for_ready<E>(
     plan: &Plan,
     daemon: &DaemonState,
     ready: &BTreeSet<TargetId>,
@@ -184,7 +184,7 @@ pub(super) fn fire_for<E>(
 
     let must_deploy_again = |target: &TargetId| {
         let has_version = daemon.state.ledger.good(target).is_some_and(|live| is_own(live));
-        has_version && !targets_from(plan, &BTreeSet::from([target.clone()])).is_disjoint(&blocked)
+        has_version && !targets_held_back_by(plan, &BTreeSet::from([target.clone()])).is_disjoint(&blocked)
     };
     let left_out = others.into_iter().filter(|target| !must_deploy_again(target)).collect();
     let with_earlier_targets = fire(left_out)?;

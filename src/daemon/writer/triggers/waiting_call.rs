@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::deliveries;
 use super::new_names::NewNames;
-use super::rollout::{Rollout, Since, fire_for, first_try, paused_or_broken, proposed_targets, targets_from};
+use super::rollout::{
+    Rollout, Since, first_try, paused_or_broken, propose_for_ready, proposed_targets, targets_held_back_by,
+};
 use crate::base::expr::Value;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{Delivery, Store, StoreError};
@@ -133,11 +135,11 @@ pub(super) fn keep(
     calls.retain(|older| !older.pending.is_empty());
 
     let left_out = &chosen - &targets_of_runs(daemon, &delivery.runs);
-    let obstructed = targets_from(plan, &paused_or_broken(plan, daemon));
+    let obstructed = targets_held_back_by(plan, &paused_or_broken(plan, daemon));
     // Only the targets that are paused or broken, or behind such a target, are waited for. A target that was left out
     // for another reason does not get the version, so nothing behind it may.
     let left_out_for_good = &left_out - &obstructed;
-    let pending = &left_out - &targets_from(plan, &left_out_for_good);
+    let pending = &left_out - &targets_held_back_by(plan, &left_out_for_good);
     if !pending.is_empty() {
         match seal(secret_store, &request.event.to_string()) {
             Ok(sealed_event) => {
@@ -225,7 +227,7 @@ impl WaitingCall {
         let proposed = fired.as_ref().map(proposed_targets).unwrap_or_default();
         let refused = &ready - &proposed;
         // Each target is offered the call only once. If it does not take it, those behind it must not get it either.
-        self.pending = &self.pending - &targets_from(plan, &refused);
+        self.pending = &self.pending - &targets_held_back_by(plan, &refused);
 
         let mut delivery = deliveries::new(daemon.now, "webhook", &self.pipeline, None);
         match fired {
@@ -259,7 +261,7 @@ impl WaitingCall {
             let request = request.for_event(&webhook.rule, event.clone(), context)?.map_err(FireAgainError::Ignored)?;
             Ok(trigger::fire(context, request)?)
         };
-        let requested = fire_for(plan, daemon, ready, |release| self.has_made(release), fire)?;
+        let requested = propose_for_ready(plan, daemon, ready, |release| self.has_made(release), fire)?;
 
         let mut caller = Principal::new(&self.caller, Role::Deployer);
         caller.environments.clone_from(&self.environments);
@@ -311,8 +313,8 @@ impl WaitingCall {
         if has_failed {
             self.pending.clear();
         }
-        self.pending = &(&self.pending - &reached) - &targets_from(plan, &passed_over);
-        let mut ready = &self.pending - &targets_from(plan, &not_free);
+        self.pending = &(&self.pending - &reached) - &targets_held_back_by(plan, &passed_over);
+        let mut ready = &self.pending - &targets_held_back_by(plan, &not_free);
         ready.retain(|target| plan.job_for(target).is_some());
         self.pending = &self.pending - &ready;
         Ok(ready)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::artifacts::{tag_delivery, tag_event};
 use super::deliveries;
-use super::rollout::{Rollout, Since, all_targets, fire_for, paused_or_broken, targets_from};
+use super::rollout::{Rollout, Since, all_targets, paused_or_broken, propose_for_ready, targets_held_back_by};
 use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::{self, Watch};
 use crate::daemon::store::StoreError;
@@ -60,8 +60,8 @@ impl WaitingTag {
         // A later stage must not get a tag that the stages before it have not passed.
         let unproved = &progress.got_newer | &progress.busy;
         let lacking = &targets - &progress.got_tag;
-        let wanted = &lacking - &targets_from(plan, &unproved);
-        let ready = &wanted - &targets_from(plan, &paused_or_broken(plan, daemon));
+        let wanted = &lacking - &targets_held_back_by(plan, &unproved);
+        let ready = &wanted - &targets_held_back_by(plan, &paused_or_broken(plan, daemon));
 
         let request = |left_out| {
             let request = Request { left_out, ..Request::new(&watch.pipeline, Trigger::Artifact, "") };
@@ -75,7 +75,8 @@ impl WaitingTag {
             Ok(request) => trigger::fire(context, request),
             Err(_) => Ok(Requested::default()),
         };
-        let Ok(mut requested) = fire_for(plan, daemon, &ready, |release| self.is_version_of(release), fire) else {
+        let Ok(mut requested) = propose_for_ready(plan, daemon, &ready, |release| self.is_version_of(release), fire)
+        else {
             // The first delivery has told of the refusal, and a commit may yet end it.
             return Ok(Some(self));
         };
