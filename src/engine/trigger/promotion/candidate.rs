@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::timeline::{Soaked, Timeline};
-use crate::base::time::{Time, format_duration};
+use super::soak::check_soak;
+use super::timeline::Timeline;
+use crate::base::time::Time;
 use crate::engine::trigger::Context;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, State};
 use crate::model::catalog::TargetId;
@@ -40,15 +41,15 @@ pub(super) struct Search {
 }
 
 /// Why a release is no candidate.
-struct Unproved {
+pub(super) struct Unproved {
     /// Words that follow the release's description.
-    why: String,
+    pub why: String,
     /// When the release will have soaked, if time is all that it lacks.
-    soak_ends: Option<Time>,
+    pub soak_ends: Option<Time>,
 }
 
 impl Unproved {
-    fn because(why: impl Into<String>) -> Self {
+    pub fn because(why: impl Into<String>) -> Self {
         Self { why: why.into(), soak_ends: None }
     }
 }
@@ -60,9 +61,9 @@ struct Source<'a> {
 }
 
 /// The release that stands for a possible candidate on one infrastructure.
-struct Member<'a> {
-    timeline: &'a Timeline,
-    position: usize,
+pub(super) struct Member<'a> {
+    pub timeline: &'a Timeline,
+    pub position: usize,
 }
 
 impl Member<'_> {
@@ -194,21 +195,6 @@ fn check_tests(state: &State, release: &Release) -> Result<(), Unproved> {
         }
     }
     Ok(())
-}
-
-fn check_soak(members: &[Member], soak: Duration, now: Time) -> Result<(), Unproved> {
-    let soak_times = members.iter().map(|member| member.timeline.soaked(member.position, now));
-    let too_short = soak_times.filter(|soaked| soaked.time < soak);
-    // A member that has been replaced comes first, since waiting will not help it.
-    let Some(Soaked { time, is_live }) = too_short.min_by_key(|soaked| (soaked.is_live, soaked.time)) else {
-        return Ok(());
-    };
-    let so_far = format_duration(Duration::from_secs(time.as_secs()), 2);
-    let required = format_duration(soak, 2);
-    if !is_live {
-        return Err(Unproved::because(format!("was replaced after {so_far} of the {required} that it had to soak")));
-    }
-    Err(Unproved { why: format!("has soaked for {so_far} of {required}"), soak_ends: Some(now.plus(soak - time)) })
 }
 
 /// Returns the first release with which any infrastructure got what `release` deploys.

@@ -1,13 +1,16 @@
 //! Promotion: deploys what another environment has proved, never simply the tip.
 //!
-//! `candidate` finds the newest release that the source has proved. `offer` prepares that release for one target,
-//! and `objections` says whether the target is to get it now. This file groups the offers into runs.
+//! `candidate` finds the newest release that the source has proved. It reads the source's releases through `timeline`,
+//! and has `soak` check that they have run there for long enough. `offer` prepares that release for one target, with
+//! the plan that `past_plans` finds for its commit, and `objections` says whether the target is to get it now. This
+//! file groups the offers into runs. `outdated` finds the waiting promotions that are to be withdrawn.
 
 mod candidate;
 mod objections;
 mod offer;
 mod outdated;
 mod past_plans;
+mod soak;
 mod timeline;
 
 use std::cell::RefCell;

@@ -1,11 +1,7 @@
-//! Reads a target's releases as a promotion does: how long each has soaked, and whether it was reverted.
-//!
-//! Soak time runs on across releases that change nothing.
+//! Reads a target's releases as a promotion does: which of them brought a change, and which were reverted.
 
 use std::cell::OnceCell;
-use std::time::Duration;
 
-use crate::base::time::Time;
 use crate::engine::{Release, ReleaseStatus, Unchanged, have_one_definition};
 
 /// One target's releases, newest first: a smaller position is a later release.
@@ -15,39 +11,9 @@ pub(super) struct Timeline {
     last_changes: OnceCell<Vec<usize>>,
 }
 
-/// How long a release has been on its target.
-pub(super) struct Soaked {
-    pub time: Duration,
-    /// Whether the release is still there, so that the time goes on growing.
-    pub is_live: bool,
-}
-
 impl Timeline {
     pub fn new(releases: Vec<Release>) -> Self {
         Self { releases, last_changes: OnceCell::new() }
-    }
-
-    /// Adds up the time for which a release has been on the target.
-    ///
-    /// A later deployment that failed and was undone only stops the clock, from its start until it was undone.
-    pub fn soaked(&self, position: usize, now: Time) -> Soaked {
-        let first = self.last_change(position);
-        let mut since = self.releases[first].ended.unwrap_or(now);
-        let mut time = Duration::ZERO;
-        for index in (0..first).rev() {
-            let later = &self.releases[index];
-            let has_succeeded = later.status == ReleaseStatus::Succeeded;
-            // Up to `position`, a successful release has changed nothing.
-            if has_succeeded && index >= position {
-                continue;
-            }
-            time += later.started.since(since);
-            match later.undone {
-                Some(undone) if !has_succeeded => since = since.max(undone),
-                _ => return Soaked { time, is_live: false },
-            }
-        }
-        Soaked { time: time + now.since(since), is_live: true }
     }
 
     /// Finds a later release that went back from this one to a version, or to settings, from before it.
