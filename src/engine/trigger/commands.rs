@@ -59,7 +59,8 @@ pub fn run_command(ledger: &Ledger, plan: &Plan, job: &PlanJob, target: &TargetI
     )
 }
 
-/// Returns the `belay run` that deploys several of a plan's jobs, which may be of any service.
+/// Returns the `belay run` that deploys several of a plan's jobs. It names only their environments, so it takes every
+/// service there.
 pub(super) fn run_together(ledger: &Ledger, plan: &Plan, jobs: &BTreeSet<usize>) -> String {
     let mut environment_flags = BTreeSet::new();
     let mut input_flags = BTreeSet::new();

@@ -15,7 +15,9 @@ use crate::model::plan::{InputValues, Plan, PlanJob};
 /// The most of an event, in bytes of JSON, that is stored with a run.
 const LARGEST_EVENT: usize = 1 << 20;
 
-/// Returns the runs to start. There may be none, and then `skipped` says why.
+/// Checks a request, and returns the runs to start: one from the tip, and any that promote.
+///
+/// There may be none, and then `skipped` says why.
 pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal> {
     let written_plan = find_plan(context.tip, &request.pipeline)?;
     let is_declared = |name: &str| written_plan.inputs().any(|(declared, _)| declared == name);
@@ -25,6 +27,7 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     from_input_sets.retain(|name, _| given_for(&request.inputs, name, is_declared).is_none());
     request.inputs.append(&mut from_input_sets);
 
+    // Inputs may choose the pipeline's targets or stages, and then it has to be planned again with their values.
     let shaped_plan =
         plan_for_inputs(context.tip, written_plan, &request.inputs, context.git_ref, context.history.objects())?;
     let plan = shaped_plan.as_ref().unwrap_or(written_plan);
@@ -91,7 +94,8 @@ impl Firing<'_> {
         self.origin.trigger == Trigger::Schedule
     }
 
-    /// Another of the pipeline's schedules, with inputs of its own, is other work.
+    /// Tells whether a run is of this pipeline, with the same inputs. So two schedules of one pipeline that give
+    /// different inputs do not skip each other.
     fn is_same_work(&self, run: &Run) -> bool {
         run.origin.pipeline == self.plan.id() && run.origin.inputs == self.origin.inputs
     }
@@ -104,6 +108,7 @@ impl Firing<'_> {
         self.context.state.runs.values().find(|run| run.origin.trigger == Trigger::Schedule && self.is_same_work(run))
     }
 
+    /// Tells whether the request asks for a job. A gate is always chosen.
     fn is_chosen(&self, job: &PlanJob) -> bool {
         let Some(target) = &job.target else { return true };
         self.filter.matches(target) && !self.left_out.contains(target)
@@ -135,7 +140,9 @@ impl Firing<'_> {
         }
     }
 
-    /// Returns a job's status in this firing. A chosen job is owed even if it is up to date.
+    /// Returns a job's status in this firing, given the `own_status` that it has by its mark and the unfinished runs.
+    ///
+    /// A chosen job is owed even if it is up to date or held, unless this is a schedule that skips it.
     fn status_of(&self, job: &PlanJob, own_status: TargetStatus) -> TargetStatus {
         if !self.runs_directly(job) {
             return own_status.left_out();
@@ -149,6 +156,10 @@ impl Firing<'_> {
         TargetStatus::Owed
     }
 
+    /// Tells whether a schedule leaves out a job that has this status.
+    ///
+    /// It leaves out a deployment that is held or under way. It leaves out other work, such as a backup, only while a
+    /// run with the same inputs is under way.
     fn schedule_skips(&self, job: &PlanJob, status: &TargetStatus) -> bool {
         let deploys = || job.content.as_ref().is_ok_and(|content| content.spec.deploys());
         match status {
@@ -166,6 +177,7 @@ impl Firing<'_> {
         let state = self.context.state;
         let mut assessment =
             Assessment::for_firing(self.plan, &self.origin, state, |job, status| self.status_of(job, status));
+        // The chosen stages may all be gates, which must then run although no target does.
         if !self.origin.stages.is_empty() {
             assessment.repeats_closing_gates = true;
         }

@@ -111,7 +111,7 @@ pub fn accept_inputs<'a>(
     Ok(accepted)
 }
 
-/// Refuses a run that has no value for a required input.
+/// Refuses a run that has no value for a required input, unless a version can stand in for it.
 pub(super) fn require_inputs(proposal: &Proposal, ledger: &Ledger) -> Result<(), Refusal> {
     for job in &proposal.jobs {
         for name in job.work.spec.required_inputs() {
@@ -123,9 +123,11 @@ pub(super) fn require_inputs(proposal: &Proposal, ledger: &Ledger) -> Result<(),
     Ok(())
 }
 
-/// Tells whether an input sets a version that may stay as it is, and so needs no value.
+/// Tells whether a run may start without a value for the required `input`.
 ///
-/// A person is told at once if a target has no live version to keep. Other triggers are taken at their word.
+/// It may only if the input sets an artifact's version, because a job can keep the version that its target has. A run
+/// by hand also needs every such job to have a version to keep, so that the person is told at once. For any other
+/// trigger that is not checked here. A job that turns out to have no version then fails when it is about to begin.
 fn keeps_live_version(proposal: &Proposal, input: &String, ledger: &Ledger) -> bool {
     let sets_version = |job: &&Job| job.work.spec.version_inputs.values().any(|names| names.contains(input));
     let mut versioned_jobs = proposal.jobs.iter().filter(sets_version).peekable();

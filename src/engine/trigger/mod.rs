@@ -5,6 +5,9 @@
 //!
 //! `push`, `fire` and `retry` are the three ways to a run. Each makes an [`Assessment`] of a plan, and turns the jobs
 //! that are owed into a proposal for the engine. Targets that get another environment's release go through `promotion`.
+//!
+//! A job is *owed* when it should run. A *firing* is one occasion on which a person, a schedule, a webhook or a new
+//! artifact starts a pipeline.
 
 mod assessment;
 mod commands;

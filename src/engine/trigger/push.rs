@@ -16,6 +16,7 @@ use crate::model::plan::{Plan, PlanJob, Revision};
 /// A second call with the same tip changes nothing.
 pub fn reconcile(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision) -> Vec<Command> {
     let mut commands = Vec::new();
+    // These are collected first, because the jobs that have them may be withdrawn next.
     let waiting_pins = waiting_pins(state);
     let stale = stale_jobs(state, git_ref, tip);
     if !stale.is_empty() {
@@ -71,6 +72,8 @@ fn stale_jobs(state: &State, git_ref: &RefName, tip: &Revision) -> Vec<JobId> {
     stale
 }
 
+/// Tells whether a run was started by a push to `git_ref` of something other than the tip. A promotion does not count,
+/// as it is meant to deploy an older commit.
 fn is_earlier_push(origin: &Origin, git_ref: &RefName, tip: &Revision) -> bool {
     origin.trigger == Trigger::Push
         && origin.keeps_versions
@@ -78,6 +81,7 @@ fn is_earlier_push(origin: &Origin, git_ref: &RefName, tip: &Revision) -> bool {
         && (origin.commit.id != tip.commit.id || origin.commit.tree != tip.commit.tree)
 }
 
+/// Lists a run's waiting jobs whose target the `planned` jobs lack, or have at another fingerprint.
 fn jobs_no_longer_planned(run: &Run, planned: &[PlanJob]) -> Vec<JobId> {
     let mut fingerprints = HashMap::new();
     let mut broken = Vec::new();
@@ -127,9 +131,10 @@ pub fn promotions_owed(context: Context) -> OwedPromotions {
     owed
 }
 
-/// Tells whether a pipeline without targets has already fired for this push.
+/// Tells whether a push is to pass over a pipeline without targets. For a pipeline with targets, the answer is no.
 ///
-/// Such a pipeline runs only as a whole, so one with a broken stage counts as fired too.
+/// It is passed over if it has fired at this fingerprint already. It runs only as a whole, so it is also passed over if
+/// one of its stages is broken.
 pub fn has_fired(state: &State, git_ref: &RefName, plan: &Plan) -> bool {
     let Some(fingerprint) = plan.fingerprint else { return false };
     let key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };

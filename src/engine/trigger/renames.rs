@@ -28,7 +28,10 @@ impl<'a> Planned<'a> {
         HoldBasis { fingerprint: self.content.fingerprint, gates: self.plan.gates }
     }
 
-    /// Tells whether what was deployed under this name is running where a successor will be deployed.
+    /// Tells whether `successor` deploys to the place where this target's releases are running, so that they are its
+    /// own.
+    ///
+    /// That takes the same host and context, and the same service.
     pub fn is_same_installation(&self, successor: &Planned) -> bool {
         let old = &self.content.spec;
         let new = &successor.content.spec;
@@ -55,7 +58,9 @@ fn machine(spec: &DeploymentSpec) -> Option<Machine<'_>> {
     })
 }
 
-/// With no image to know it by, a service with another id is another service if its variables or files differ too.
+/// Tells whether a service with a new id and no image is another service, rather than a renamed one.
+///
+/// With no image to know it by, it counts as another if its variables or files differ too.
 fn is_other_service(old: &DeploymentSpec, new: &DeploymentSpec) -> bool {
     let service_id = |spec: &DeploymentSpec| spec.target().map(|target| target.service);
     if service_id(old) == service_id(new) || old.primary_image().is_some() {
@@ -68,7 +73,9 @@ fn is_other_service(old: &DeploymentSpec, new: &DeploymentSpec) -> bool {
 
 /// How the targets of two commits correspond.
 pub struct Renames<'a> {
+    /// The targets of the old commit that are not broken.
     pub before: BTreeMap<PipelineTarget, Planned<'a>>,
+    /// The same of the new commit.
     pub after: BTreeMap<PipelineTarget, Planned<'a>>,
     /// Each old name, with its successor.
     pub successors: Vec<(PipelineTarget, PipelineTarget)>,
@@ -99,13 +106,15 @@ pub fn find_renames<'a>(ledger: &Ledger, git_ref: &RefName, old: &'a Revision, n
 }
 
 impl Renames<'_> {
+    /// Records pairs of an old and a new name, and takes them off the lists of those that are unpaired.
     fn pair(&mut self, pairs: Vec<(PipelineTarget, PipelineTarget)>) {
         self.vanished.retain(|name| pairs.iter().all(|(old, _)| old != name));
         self.appeared.retain(|name| pairs.iter().all(|(_, new)| new != name));
         self.successors.extend(pairs);
     }
 
-    /// Follows `renamed_from`.
+    /// Pairs each target that has a `renamed_from` with that old name, if belay knows the name and the new commit lacks
+    /// it.
     fn pair_stated(&mut self, ledger: &Ledger, git_ref: &RefName) {
         let mut pairs = Vec::new();
         for (name, planned) in &self.after {
@@ -178,7 +187,10 @@ impl Renames<'_> {
         old_spec.is_none_or(|spec| spec.primary_image() == self.after[new].content.spec.primary_image())
     }
 
-    /// A target with a history of its own is nobody's successor.
+    /// Drops the pairs whose new name has releases of its own, as taking over the old name's would overwrite them.
+    ///
+    /// Where only the pipeline's name differs, the pair is dropped if the new pipeline was in the old commit too, and
+    /// has a mark for the target.
     fn drop_successors_with_history(&mut self, ledger: &Ledger, git_ref: &RefName) {
         self.successors.retain(|(old, new)| {
             if old.target == new.target {

@@ -22,7 +22,9 @@ pub struct Request {
     pub left_out: BTreeSet<TargetId>,
     /// The stages to run. Empty means all of them.
     pub stages: Vec<String>,
+    /// What expressions read as `trigger`, such as a webhook's payload.
     pub event: Value,
+    /// Which checks its promotions may pass over.
     pub leniency: Leniency,
 }
 
@@ -43,7 +45,10 @@ impl Request {
         }
     }
 
-    /// Applies a trigger's rule to an event. The inner error says why the rule ignores the event.
+    /// Applies a trigger's `if`, `inputs` and `select` to an event, and returns the request with what they give.
+    ///
+    /// The outer error is for an event that the rule cannot be evaluated on. The inner one says why the rule ignores
+    /// the event.
     pub fn for_event(
         mut self,
         rule: &Rule,

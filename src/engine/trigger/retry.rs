@@ -10,7 +10,8 @@ use crate::model::plan::{DeploymentSpec, Plan, PlanJob};
 
 /// Tries again what `run` did not get done, at its commit and with its inputs.
 ///
-/// `plan` is the pipeline's plan at that commit. `is_undone` tells whether a release has been rolled back.
+/// `plan` is the pipeline's plan at that commit. `is_undone` tells whether a release no longer counts as a success, as
+/// when it has been rolled back. `has_left_git` tells whether the repository has dropped or renamed a target since.
 pub fn retry(
     state: &State,
     plan: &Plan,
@@ -145,11 +146,12 @@ fn has_lost_mark(state: &State, run: &Run, job: &Job, target: &TargetId) -> bool
     had_mark && !state.ledger.marks.contains_key(&run.origin.mark_key(Some(target)))
 }
 
+/// Tells whether a job is a gate with no deployment after it, such as a final test, and has not passed.
 fn is_unpassed_closing_gate(job: &Job) -> bool {
     job.work.target.is_none() && job.work.guards.is_empty() && !job.has_passed()
 }
 
-/// Makes `job` deploy the versions that `old_job` was to deploy.
+/// Makes `job` deploy the versions that `old_job` was to deploy, under the same fingerprint.
 fn repeat_work(old_job: &Job, job: &mut Job) {
     job.inherited = if old_job.pins.is_empty() { old_job.inherited.clone() } else { old_job.pins.clone() };
     // The stages are the plan's, which for a promotion may have gained an approval since.

@@ -28,6 +28,7 @@ pub struct DueSchedules<'a> {
 pub struct Due<'a> {
     pub pipeline: &'a str,
     pub schedule: &'a Schedule,
+    /// The time at which it was to fire. Of several that were missed, this is the last.
     pub instant: Time,
     /// Unique to the schedule and the instant.
     pub key: String,

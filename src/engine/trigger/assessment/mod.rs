@@ -49,7 +49,10 @@ impl<'a> Assessment<'a> {
         assessment
     }
 
-    /// Assesses a plan for a firing. `adjust` may change the status that each job with a target has by itself.
+    /// Assesses a plan for a firing.
+    ///
+    /// `adjust` is given each job that has a target, is not broken and is in the chosen stages, with the status that
+    /// its mark and the unfinished runs give it. It returns the status to use, which is how a firing makes a job owed.
     pub(super) fn for_firing(
         plan: &'a Plan,
         origin: &Origin,
@@ -109,7 +112,8 @@ impl<'a> Assessment<'a> {
         self.proofs.fill_with(Proof::default);
     }
 
-    /// Gives each job the status that it has by itself, whatever comes before it.
+    /// Gives each job the status that it has by itself, whatever comes before it. The caller must then call
+    /// [`Self::finish`].
     fn job_by_job(
         plan: &'a Plan,
         git_ref: &RefName,
@@ -195,7 +199,10 @@ impl<'a> Assessment<'a> {
         self.obstacles = Obstacles::block_owed_jobs(self.plan, &mut self.statuses);
     }
 
-    /// A job that was only recorded has proved nothing, so it must run before an owed job after it can.
+    /// Makes each job owed that was only recorded, and comes before an owed job.
+    ///
+    /// A recorded fingerprint was never deployed, so it has proved nothing. For example, staging has to run before
+    /// production can.
     fn owe_recorded_jobs_before_owed_ones(&mut self) {
         while self.statuses.contains(&TargetStatus::Recorded) {
             let is_needed = graph::with_ancestors(self.plan, |node| self.is_node_owed(node));
@@ -217,7 +224,8 @@ impl<'a> Assessment<'a> {
     }
 }
 
-/// Returns a mark's proof without the copies that a job keeps of other stages' outputs, which may be out of date.
+/// Returns a mark's proof with only the outputs of the job's own stages. The mark also has copies of what the job read
+/// from other stages, and those may be out of date.
 fn own_proof(job: &PlanJob, mark: Option<&Mark>) -> Proof {
     let mut proof = mark.map(|mark| mark.proof.clone()).unwrap_or_default();
     if let Ok(content) = &job.content {

@@ -52,7 +52,8 @@ impl<'a> HeldJob<'a> {
         Self { assessment, job, target, mark, run_to_retry }
     }
 
-    /// Returns an earlier job that is stuck too, unless one retry would take up both.
+    /// Returns an earlier job that is stuck too, and so has to be dealt with before this one. Returns `None` if there
+    /// is no such job, or if one `belay retry` would take up both.
     fn obstacle_to_clear_first(&self) -> Option<usize> {
         let plan = self.assessment.plan;
         let first_stage = &plan.nodes[plan.jobs[self.job].nodes[0]];

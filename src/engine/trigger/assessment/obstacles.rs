@@ -46,7 +46,8 @@ impl Obstacles {
     }
 }
 
-/// Returns the job to blame if `job` will not pass: itself, or the job that blocks it.
+/// Returns the job to blame if `job` will not pass in the run that is being proposed: itself, or the job that blocks
+/// it.
 fn obstacle_of_job(job: usize, status: &TargetStatus) -> Option<usize> {
     match status {
         TargetStatus::Owed | TargetStatus::Done | TargetStatus::Gate | TargetStatus::Unchosen => None,

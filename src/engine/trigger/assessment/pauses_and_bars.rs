@@ -13,6 +13,7 @@ pub(super) fn restriction_on(
     let planned = &assessment.plan.jobs[job];
     let target = planned.target.as_ref()?;
     let spec = &planned.content.as_ref().ok()?.spec;
+    // After a rename, a run may still be at work under the old name. The new name has to wait for that run.
     if let Some(run) = ledger.run_on_predecessor(target) {
         return Some(TargetStatus::InRun(run));
     }

@@ -19,7 +19,8 @@ pub(super) fn build(assessment: &Assessment, origin: Origin) -> Option<Proposal>
     builder.finish()
 }
 
-/// Tells for each node of the plan whether the run has it.
+/// Tells for each node of the plan whether the run has it. The run has the owed jobs, the closing gates that are due,
+/// and everything before those.
 fn nodes_to_include(assessment: &Assessment) -> Vec<bool> {
     let plan = assessment.plan;
     let has_chosen_target = |node: usize| {
@@ -77,6 +78,8 @@ impl<'a> ProposalBuilder<'a> {
     }
 
     /// Returns what a stage of `job` is in the run. Adds the job, if it is to run and this is its first stage.
+    ///
+    /// A job that is done does not run again. Its nodes only carry what it has proved, for the jobs after it.
     fn kind_of_stage(&mut self, job: usize, node: usize) -> Option<NodeKind> {
         let assessment = self.assessment;
         let planned = &assessment.plan.jobs[job];

@@ -15,6 +15,7 @@ pub enum TargetStatus {
     Recorded,
     /// The job should run.
     Owed,
+    /// The given run has yet to finish with the target.
     InRun(RunId),
     /// The given run has tried this fingerprint, and belay does not try it again by itself.
     Held(Hold, RunId),
@@ -46,7 +47,9 @@ impl TargetStatus {
         }
         let Some(mark) = mark.filter(|mark| mark.fingerprint == wanted) else { return Self::Owed };
         if let Some(job) = unfinished {
-            // A revert must not wait for the rollout that it reverts. If the mark is newer, it has been tried already.
+            // The tip has gone back to what the mark has, while a job with another fingerprint is under way. Such a
+            // revert must not wait for the rollout that it reverts. A mark that is newer than that job shows that the
+            // revert has been tried already.
             if job.may_give_way && mark.age < job.run {
                 return Self::Owed;
             }
@@ -60,7 +63,8 @@ impl TargetStatus {
         }
     }
 
-    /// Returns the status of a target that is deployed by promotion.
+    /// Returns the status of a target that is deployed by promotion. It is never owed here, as `promotion` decides
+    /// that.
     pub(super) fn of_promotion(mark: Option<&Mark>, unfinished: Option<&UnfinishedJob>) -> Self {
         if let Some(job) = unfinished {
             return Self::InRun(job.run);

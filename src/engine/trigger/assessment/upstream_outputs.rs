@@ -72,6 +72,7 @@ impl UpstreamOutputs<'_> {
         current != *last_read && spec.outputs_read(&current) != spec.outputs_read(last_read)
     }
 
+    /// Returns `None` if the job has no mark, is broken, or read no other stage when it last ran.
     fn reader(&self, job: usize) -> Option<Reader<'_>> {
         let mark = self.marks[job]?;
         let spec = &self.plan.jobs[job].content.as_ref().ok()?.spec;

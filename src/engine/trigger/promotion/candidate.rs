@@ -100,6 +100,8 @@ pub(super) fn search(context: Context, service: &str, environment: &str, soak: D
 }
 
 /// Returns the oldest release of a target that a promotion from it would look at now.
+///
+/// It and all later releases have to be kept.
 pub fn oldest_needed(context: Context, target: &TargetId) -> Option<ReleaseId> {
     // Inputs may choose any service for a stage, and any source in place of one that is not known.
     let mut soak_times = BTreeSet::new();
@@ -215,7 +217,7 @@ fn first_arrival(release: &Release, members: &[Member]) -> ReleaseId {
     arrivals.into_iter().min().unwrap_or(release.id)
 }
 
-/// Tells whether one commit accounts for all of these releases.
+/// Tells whether one commit accounts for all of these releases: each was deployed from it, or is what it asks for.
 fn all_belong_to(releases: &[Release], revision: &Revision) -> bool {
     releases.iter().all(|release| release.is_meant_by(revision) || release.origin.commit.id == revision.commit.id)
 }

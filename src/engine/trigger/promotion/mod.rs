@@ -63,6 +63,7 @@ pub struct Promoter<'a> {
     context: Context<'a>,
     plan: &'a Plan,
     leniency: Leniency,
+    /// The searches that have been made, so that the targets with the same service, source and soak share one.
     searches: RefCell<HashMap<SearchKey, Search>>,
     past_plans: PastPlans<'a>,
 }
@@ -148,6 +149,10 @@ impl<'a> Promoter<'a> {
     }
 
     /// Adds the run for `group` to `requested`, which has the runs for the earlier groups.
+    ///
+    /// The run has the group's targets, and the other targets after them that are not promotions. The rest of those
+    /// that are not promotions count as done. Another promotion counts as done if an earlier group's run makes it, and
+    /// this run then waits for that, or if [`Self::lets_group_pass`] says so. Otherwise it blocks what comes after it.
     fn propose_run(
         &self,
         plan: &Plan,
@@ -189,9 +194,11 @@ impl<'a> Promoter<'a> {
         }
     }
 
-    /// Tells whether a promotion that is not being made lets the promotions of `group`, which follow it, go on.
+    /// Tells whether the promotions of `group` may go on past `job`, an earlier promotion that this firing does not
+    /// make.
     ///
-    /// A target of the same service, such as an earlier infrastructure, must be their source or have its release.
+    /// They may if `job` is of another service. If it is of the same service, its environment must be their source, or
+    /// its target must have its release already. So a second infrastructure is not promoted ahead of the first.
     fn lets_group_pass(&self, job: &PlanJob, group: &Group, inputs: &InputValues) -> bool {
         let Some(target) = &job.target else { return true };
         let Some(rule) = &job.promotion else { return true };

@@ -85,7 +85,7 @@ impl Review<'_> {
         None
     }
 
-    /// Tells whether a promotion of `sources` is newer than this one.
+    /// Tells whether the release under review is older than a promotion that was made from the releases `sources`.
     fn is_older_than(&self, sources: &[ReleaseId]) -> bool {
         self.release.promotion.sources.iter().max() < sources.iter().max()
     }
@@ -127,6 +127,7 @@ impl Review<'_> {
         self.bar(job)
     }
 
+    /// Objects if an earlier promotion of this release has left a hold that still applies.
     fn hold(&self, job: &PlanJob, mark: &Mark) -> Option<String> {
         let state = self.context.state;
         let hold = mark.hold.as_ref()?;
@@ -140,6 +141,7 @@ impl Review<'_> {
         Some(format!("is held at {release}: {}, and {command} tries it again", hold.explain(run)))
     }
 
+    /// Objects if the release has what was rolled back by hand on this target.
     fn bar(&self, job: &PlanJob) -> Option<String> {
         let state = self.context.state;
         if self.leniency.is_run_by_hand || !state.ledger.has_bars(self.target) {

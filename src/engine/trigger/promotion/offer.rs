@@ -53,9 +53,11 @@ impl Offer {
 
 /// A release that the source has proved, made ready for one target.
 pub(super) struct PreparedRelease {
+    /// The commit whose files are deployed, which may be older than the tip.
     pub revision: Arc<Revision>,
     pub inputs: InputValues,
     pub spec: Arc<DeploymentSpec>,
+    /// Covers the promoted versions and the inputs too, so it differs from the plan's fingerprint for the target.
     pub fingerprint: Fingerprint,
     pub promotion: Promotion,
     /// Names the release and its source, for messages.
@@ -64,6 +66,8 @@ pub(super) struct PreparedRelease {
 
 impl PreparedRelease {
     /// Combines the candidate's versions with `content`, which is the target's own at the candidate's commit.
+    ///
+    /// `given` has the inputs of the request. They override the source's, except those that made its versions.
     pub fn new(candidate: &Candidate, content: &JobContent, source_environment: &str, given: &InputValues) -> Self {
         let source = candidate.newest();
         let spec = DeploymentSpec { promoted: source.versions_with_pins(), ..DeploymentSpec::clone(&content.spec) };

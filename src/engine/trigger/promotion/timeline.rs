@@ -16,17 +16,22 @@ impl Timeline {
         Self { releases, last_changes: OnceCell::new() }
     }
 
-    /// Finds a later release that went back from this one to a version, or to settings, from before it.
+    /// Finds a later release that went back from the one at `position` to a version, or to settings, from before it.
+    ///
+    /// For example, in 1.0, 2.0, 1.0, the last release reverts 2.0.
     pub fn revert_of(&self, position: usize) -> Option<&Release> {
         let revert = (0..position).find(|later| self.reverts(*later, position))?;
         Some(&self.releases[revert])
     }
 
-    /// Returns the position of the release that brought the last change up to `position`.
+    /// Returns the position of the release that brought the last change up to `position`. That is `position` itself if
+    /// its own release was a change.
     pub fn last_change(&self, position: usize) -> usize {
         self.last_changes.get_or_init(|| find_last_changes(&self.releases))[position]
     }
 
+    /// Tells whether the release at `later_position` succeeded, differs from the one at `position`, and matches one
+    /// from before that.
     fn reverts(&self, later_position: usize, position: usize) -> bool {
         let release = &self.releases[position];
         let later = &self.releases[later_position];
@@ -58,6 +63,7 @@ struct UnchangedSince<'a> {
     releases: Unchanged<'a>,
 }
 
+/// Works out [`Timeline::last_change`] for every position, going from the oldest release to the newest.
 fn find_last_changes(releases: &[Release]) -> Vec<usize> {
     // With no version, and nothing else that has ever differed, loose files are all that there is to soak.
     let succeeded: Vec<&Release> = releases.iter().filter(|release| release.succeeded).collect();
