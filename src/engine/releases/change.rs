@@ -30,11 +30,16 @@ impl Release {
             && own.differing_outputs(&theirs).next().is_none()
     }
 
+    /// Tells whether the two differ in their definition, or in a loose file that their scripts name. Other loose files
+    /// do not count.
     pub fn is_change_from(&self, other: &Self) -> bool {
         !self.has_scripts_of(other) || !self.has_definition_of(other)
     }
 
-    /// Housekeeping files do not count, unless one of the two is from release 0.1, which did not tell them apart.
+    /// Tells whether the two have the same loose files.
+    ///
+    /// Housekeeping files such as `.gitignore` do not count, unless one of the two is from belay 0.1, which did not
+    /// tell them apart.
     pub fn has_loose_files_of(&self, other: &Self) -> bool {
         match (self.spec.loose, other.spec.loose) {
             (Some(own), Some(theirs)) => own.content == theirs.content,
@@ -56,7 +61,9 @@ impl Release {
             && own.differing_outputs(&theirs).next().is_none()
     }
 
-    /// The files under `on.push.paths` belong to a pipeline, so only its own releases can differ in them.
+    /// Tells whether the files that the two name are the same.
+    ///
+    /// The files under `on.push.paths` belong to a pipeline, so they count only between releases of one pipeline.
     fn has_files_of(&self, other: &Self) -> bool {
         if self.has_pipeline_of(other) {
             self.spec.has_files_of(&other.spec)
@@ -65,7 +72,7 @@ impl Release {
         }
     }
 
-    /// Compares the loose files that their scripts name. Those too belong to a pipeline.
+    /// Tells whether the loose files that their scripts name are the same. Those too count only within one pipeline.
     fn has_scripts_of(&self, other: &Self) -> bool {
         match (self.spec.loose, other.spec.loose) {
             (Some(own), Some(theirs)) if self.has_pipeline_of(other) => own.named_by_scripts == theirs.named_by_scripts,
@@ -83,6 +90,7 @@ pub fn have_one_definition(releases: &[&Release]) -> bool {
 pub struct Unchanged<'a> {
     /// The last that each pipeline has made.
     latest: Vec<&'a Release>,
+    /// Whether a difference in any loose file is a change too.
     counts_loose_files: bool,
 }
 

@@ -20,6 +20,8 @@ pub struct Contents {
 }
 
 impl Contents {
+    /// Flattens a deployment. The versions are taken out of the settings, so that a new version alone leaves those
+    /// equal.
     fn new(spec: &DeploymentSpec, artifacts: &Value, inputs: &InputValues, outputs: &Outputs) -> Self {
         let mut settings = spec.definition();
         for (id, artifact) in each_artifact(spec, artifacts) {
@@ -58,7 +60,11 @@ impl Contents {
         self.settings.iter().any(|(other, theirs)| theirs == value && without_positions(other) == wanted)
     }
 
-    /// Two pipelines differ in all their steps, and in what those read. That is no change to the target.
+    /// Lists the settings in which two deployments differ.
+    ///
+    /// Two pipelines differ in all their steps, and in what those read, and that is no change to the target. So unless
+    /// `is_same_pipeline`, the pipelines' own fields are left out, as is an input, secret or variable that only one
+    /// reads.
     pub fn differing_settings<'a>(&'a self, other: &'a Self, is_same_pipeline: bool) -> Vec<&'a String> {
         let mut fields: Vec<&String> = differing(&self.settings, &other.settings).collect();
         if !is_same_pipeline {
@@ -71,7 +77,9 @@ impl Contents {
         fields
     }
 
-    /// Only outputs that both have can differ. Release 0.1 did not note which stages were other targets'.
+    /// Lists the outputs that both have, with different values.
+    ///
+    /// One that only a single side has does not count, because belay 0.1 did not note which stages were other targets'.
     pub fn differing_outputs<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
         let differs = |name: &&String| other.outputs.get(*name).is_some_and(|theirs| *theirs != self.outputs[*name]);
         self.outputs.keys().filter(differs)
@@ -83,6 +91,7 @@ pub fn is_of_pipeline(field: &str) -> bool {
     ["pipeline.", "stages[", "given."].iter().any(|start| field.starts_with(start))
 }
 
+/// Tells whether a field belongs to an item of a list, as `stages[1].name` does.
 pub fn is_in_list(field: &str) -> bool {
     field.contains('[')
 }

@@ -14,12 +14,15 @@ use crate::model::plan::STATUS;
 /// What it would mean if a failed release's objects turned healthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LateHealth {
+    /// Health was all that it lacked, so it would count as deployed.
     MakesItLive,
     /// Its failure has kept other work from running.
     LeavesWorkUndone,
 }
 
-/// Returns `None` unless the job has just failed, and only on health.
+/// Says what it would mean if the release of a job that has just failed turned healthy.
+///
+/// Returns `None` unless exactly one step has failed, and only on health.
 pub fn of_failed_job(job: &Job, origin: &Origin) -> Option<LateHealth> {
     let position = job.stages.iter().position(|stage| stage.status == StageStatus::Failed)?;
     let records = job.stages[position].steps.iter().enumerate();
@@ -36,6 +39,8 @@ pub fn of_failed_job(job: &Job, origin: &Origin) -> Option<LateHealth> {
     Some(if leaves_work { LateHealth::LeavesWorkUndone } else { of_step })
 }
 
+/// Tells whether the failure of the record `failed` may have kept the rest of its stage from running, or from
+/// publishing the stage's outputs.
 fn leaves_steps_undone(job: &Job, position: usize, failed: usize) -> bool {
     let stage = &job.stages[position];
     // A loop, or a group that fails fast, has no record of what it did not start.
@@ -48,6 +53,7 @@ fn leaves_steps_undone(job: &Job, position: usize, failed: usize) -> bool {
     stage.around(failed).any(may_be_cut_short) || (0..stage.steps.len()).any(was_passed_over) || !outputs.is_empty()
 }
 
+/// Tells whether a stage has not run that would have after a success.
 fn leaves_stages_undone(job: &Job) -> bool {
     let is_only_for_failure = |condition: &Condition| condition.may_follow_failure() && !condition.may_follow_success();
     let mut not_run = job.stages.iter().filter(|run| run.role == Role::Deploy && run.status == StageStatus::NotRun);
@@ -66,6 +72,7 @@ pub fn accept(ledger: &mut Ledger, now: Time, target: &TargetId, id: ReleaseId) 
     ledger.make_good(release);
 }
 
+/// Rewrites a failed release as a success, including the status that its failed step had published.
 fn as_succeeded(mut release: Release, now: Time) -> Release {
     release.status = ReleaseStatus::Succeeded;
     release.succeeded = true;

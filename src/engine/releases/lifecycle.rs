@@ -13,7 +13,8 @@ use crate::engine::scheduler::successor::TakenOver;
 use crate::engine::{Contents, Hold, Ledger, Outcome, Release, ReleaseStatus, TargetState, Trigger};
 use crate::model::catalog::TargetId;
 
-/// A release that was undone longer ago than this is taken to be in no baseline's window.
+/// How far back a `verify` step is taken to look for its baseline. A release that was undone longer ago than this
+/// cannot spoil that.
 const LONGEST_WINDOW: std::time::Duration = std::time::Duration::from_secs(3600);
 
 const NO_RELEASE: &str =
@@ -25,7 +26,11 @@ pub struct Resolved {
     pub variables: Result<Value, ExprError>,
 }
 
-/// Notes that the stage at `position` is about to change the target.
+/// Notes that the stage at `position` is about to change the target. The first call makes the job's release, which is
+/// then the target's unconfirmed one.
+///
+/// A gate gets no release, and nor does a restart. It fails if the artifacts or variables cannot be evaluated, or are
+/// barred.
 pub fn open(context: &mut JobContext, position: usize) -> Result<(), Failure> {
     let mut release = match (&context.job.release, &context.job.work.target) {
         (Some(release), _) if release.stages_run.contains(&position) => return Ok(()),
@@ -89,7 +94,10 @@ pub fn withdraw(context: &mut JobContext, release: &Release) {
     ledger.targets.edit(&release.target).unconfirmed_release = displaced.map(|displaced| displaced.release);
 }
 
-/// Triggers leave out what is barred. This catches a version or an output that only the run itself could work out.
+/// Blocks a job that would deploy what is barred, unless a person has asked for it.
+///
+/// Triggers leave out barred work already. This catches a version or an output that only the run itself could work out.
+/// Bars that name files are left to the triggers, as the commit's files are not at hand here.
 fn check_bars(view: JobView, ledger: &Ledger, target: &TargetId) -> Result<(), Failure> {
     let Some(TargetState { bars, .. }) = ledger.targets.get(target) else { return Ok(()) };
     if view.origin.trigger.is_by_hand() || bars.is_empty() {
@@ -102,13 +110,14 @@ fn check_bars(view: JobView, ledger: &Ledger, target: &TargetId) -> Result<(), F
     }
 }
 
+/// Evaluates the service's artifacts and variables as the stage at `position` sees them.
 pub fn resolve(view: JobView, position: usize) -> Resolved {
     let spec = &view.job.work.spec;
     let scope = spec.scope(&spec.stages[position], Some(view.facts()), &view.job.outputs);
     Resolved { artifacts: scope.get(&["artifacts"]), variables: scope.get(&["serviceVariables"]) }
 }
 
-/// Numbers a release of the job's work, which has run no stage yet.
+/// Makes a release of the job's work, with the next number and no stage run yet. The caller has to save it.
 pub fn new_release(context: &mut JobContext, target: TargetId, artifacts: Value, variables: Value) -> Release {
     context.ledger.last_release += 1;
     let JobView { now, id, job, origin, .. } = context.view();
@@ -162,7 +171,8 @@ pub fn new_release(context: &mut JobContext, target: TargetId, artifacts: Value,
     release
 }
 
-/// Returns until when the good release had the target to itself, if another release has been on it lately.
+/// Returns when the good release last had the target to itself, if another release is on it or has been lately. Metrics
+/// from after that would not be the good release's alone.
 fn end_of_baseline(state: &TargetState, now: Time) -> Option<Time> {
     if let Some(unconfirmed) = &state.unconfirmed_release {
         return Some(unconfirmed.quiet_until);
@@ -171,7 +181,8 @@ fn end_of_baseline(state: &TargetState, now: Time) -> Option<Time> {
     (now.since(end) < LONGEST_WINDOW).then_some(start)
 }
 
-/// Gives the job's release its verdict, unless it has none or has had one.
+/// Ends the job's release with `status`, and saves it with the job's final outputs and inputs. Returns `None` if the
+/// job has no release, or that is closed already.
 pub fn close(context: &mut JobContext, status: ReleaseStatus) -> Option<Arc<Release>> {
     let job = &mut *context.job;
     let open = job.open_release()?;

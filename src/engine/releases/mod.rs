@@ -1,4 +1,7 @@
 //! The record of each deployment, and how two of them compare.
+//!
+//! `lifecycle` opens and closes a job's release. `contents` flattens one into fields, and `change` compares two by
+//! those.
 
 pub(super) mod change;
 pub(super) mod contents;

@@ -81,6 +81,7 @@ impl<'a> PendingChange<'a> {
     }
 }
 
+/// Guesses from a script's text whether it runs a file of the repository, such as `./deploy.sh` or `bin/deploy`.
 fn runs_a_file(script: &str) -> bool {
     let mut programs = script.split(['\n', ';', '&', '|']).filter_map(|command| command.split_whitespace().next());
     ["./", ".sh", ".py"].iter().any(|sign| script.contains(sign)) || programs.any(is_relative_path)

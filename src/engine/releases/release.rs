@@ -29,10 +29,11 @@ pub struct Release {
     pub inputs: InputValues,
     pub pins: Pins,
     pub outputs: Outputs,
-    /// As expressions saw them.
+    /// The service's artifacts, as expressions saw them.
     pub artifacts: Value,
+    /// The service's variables, as expressions saw them.
     pub variables: Value,
-    /// The spec's stages that started a step.
+    /// The indexes of the spec's stages that have started a step which may change the target, in that order.
     pub stages_run: Vec<usize>,
     pub status: ReleaseStatus,
     /// Whether it ever succeeded, so that it can be restored by hand even after a rollback.
@@ -46,7 +47,7 @@ pub struct Release {
     /// The gates right after it, such as end-to-end tests, that it has not passed.
     pub failed_gates: BTreeSet<String>,
     pub verifications: Vec<Verified>,
-    /// Until when the release before it had the target to itself, and so gives a baseline.
+    /// Until when the release before it had the target to itself. A `verify` step takes its baseline from before then.
     pub quiet_until: Time,
     /// When the change that it carries was made; `None` if it repeats what was live.
     pub changed_at: Option<Time>,
@@ -56,6 +57,7 @@ pub struct Release {
     pub replaces_id: Option<ReleaseId>,
     /// For the first release after its pipeline was renamed, the old name.
     pub former_pipeline: Option<String>,
+    /// The approval stages without a target that stood between its stages. A rollback that replays it asks those again.
     pub gates_between: Vec<GateBetween>,
     /// Set if it was deployed over a rollout that had given way.
     pub taken_over: Option<TakenOver>,
@@ -75,7 +77,7 @@ pub enum ReleaseStatus {
 }
 
 impl Release {
-    /// Names it for people: by its artifact's tag where it has one.
+    /// Returns its primary artifact's tag, or else that artifact's digest.
     pub fn version(&self) -> Option<&str> {
         let primary = &self.artifacts["primary"];
         ["tag", "digest"].into_iter().filter_map(|field| primary[field].as_str()).find(|text| !text.is_empty())

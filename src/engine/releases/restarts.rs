@@ -59,7 +59,10 @@ fn is_chore_beside_installer(spec: &DeploymentSpec, origin: &Origin, ledger: &Le
         && ledger.other_refs.specs_for(target).any(may_install)
 }
 
-/// For a job that does not use the version, tells whether a release of it would claim more than its steps do.
+/// Tells whether Git has something for the target that is not live, and that this job, which does not use the version,
+/// would not install. A release of the job would then claim more than its steps do.
+///
+/// It also says yes while a release that has not succeeded is on the target.
 fn leaves_out_what_git_has(spec: &DeploymentSpec, origin: &Origin, ledger: &Ledger, target: &TargetId) -> bool {
     let live = ledger.good(target);
     let inputs = version_pins::expected_inputs(spec, origin, live);
@@ -70,7 +73,10 @@ fn leaves_out_what_git_has(spec: &DeploymentSpec, origin: &Origin, ledger: &Ledg
     is_in_doubt || in_git.versions != live.contents().versions || leaves_out_settings(spec, &in_git, live)
 }
 
-/// With the live version, a job may be there to apply a new variable that it uses. A script may also apply new files.
+/// Tells whether Git differs from the `live` release, at the same version, in something that the job does not apply.
+///
+/// A job that uses a changed variable is there to apply it. A script may also read new files or other settings unseen,
+/// so for a job with scripts only a difference in nothing but variables counts.
 fn leaves_out_settings(spec: &DeploymentSpec, in_git: &Contents, live: &Release) -> bool {
     let change = PendingChange::new(spec, Some(&live.spec));
     if has_step(spec, |stage, step| change.is_used_by(stage, step)) {

@@ -7,7 +7,7 @@ use crate::engine::{Job, Ledger, NodeKind, Release, ReleaseId, Run};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Stage;
 
-/// Takes the verdicts of the gates of a run that has ended.
+/// Updates [`Release::failed_gates`] for each release that a gate of `run` tests. Call it when the run has ended.
 pub fn note(ledger: &mut Ledger, run: &Run) {
     for (gate, target, id) in run.tests() {
         // A gate that only stood before later work, and never ran, says nothing either way.
@@ -63,6 +63,8 @@ impl Run {
     }
 }
 
+/// Tells whether a stage can test a release: it does more than ask for approval or wait its turn, and is not meant to
+/// follow a failure.
 fn is_test(stage: &Stage) -> bool {
     !stage.may_follow_failure() && stage.steps.iter().any(|step| !step.action.is_check())
 }
