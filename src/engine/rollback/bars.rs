@@ -2,6 +2,16 @@
 //!
 //! A hold is on one fingerprint, and any commit may lift it. A bar is on a version, or on a change, whatever else
 //! comes with it.
+//!
+//! This file only makes bars, and says what one covers. They are kept in `TargetState::bars`, and enforced in four
+//! places:
+//! - `trigger/assessment/pauses_and_bars.rs` leaves a barred target out of a push, a schedule, a webhook or a new tag.
+//! - `trigger/promotion/objections.rs` leaves it out of a promotion. Both ask `Ledger::bar_on`.
+//! - `check_bars` in `releases/lifecycle.rs` stops a job whose version or outputs were not known until it ran.
+//! - `scheduler/earlier_outputs.rs` keeps a version range at its live version, through [`pins_kept_back`].
+//!
+//! `TargetState::lift_bars_for` lifts them when a release succeeds, and `manual_rollback` when it goes back to what
+//! they bar.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -24,8 +34,10 @@ pub struct Bar {
     pub pipeline: String,
     /// Names it for people, as in "version 2.0".
     pub what: String,
-    /// A deployment is barred if it has all of these values, and all of these files. `None` is for one that is absent.
+    /// A deployment is barred if it has all of these values, and all of `files`. The keys are fields of [`Contents`],
+    /// and `None` stands for a field that is absent.
     pub fields: BTreeMap<String, Option<String>>,
+    /// The content of each file that is part of the barred change, by path. `None` stands for a file that is absent.
     pub files: BTreeMap<String, Option<ObjectId>>,
     /// Whether `fields` holds only versions.
     pub is_on_versions: bool,
@@ -141,7 +153,9 @@ pub fn file_at(tree: &Tree, path: &str) -> Option<ObjectId> {
     Some(files.get(Path::new(path))?.id)
 }
 
-/// A range would resolve to its barred version again, so it stays at the live one while that bar stands.
+/// Returns the live release's version for each version range that a bar names.
+///
+/// Resolving such a range again would give the barred version, so it stays at the live one while the bar stands.
 pub fn pins_kept_back(targets: &Targets, target: &TargetId) -> PinnedVersions {
     let Some(TargetState { good: Some(live), bars, .. }) = targets.get(target) else {
         return PinnedVersions::new();

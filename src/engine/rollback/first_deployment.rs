@@ -7,7 +7,10 @@ use crate::engine::{Hold, Outcome, Release, ReleaseStatus};
 
 const NOTHING_TO_RESTORE: &str = "this was its first deployment, so there is nothing to restore";
 
-/// If the job has applied anything, it first deletes any trial copy, and puts back what it took over.
+/// Ends a job whose first deployment has failed.
+///
+/// If it has applied manifests, the stage that prunes runs first. That deletes any trial copy, and puts back what the
+/// job took over.
 pub fn end(context: &mut JobContext, outcome: Outcome, message: String, hold: Option<Hold>) {
     if context.job.has_run(|step| step.deploys().is_anything()) {
         ending::start_tidying(context.job, outcome, Some(message), hold);

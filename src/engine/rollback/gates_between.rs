@@ -26,6 +26,7 @@ pub fn find(run: &mut Run) {
     }
 }
 
+/// Lists the approval stages that come after one of a job's `nodes` and before its next.
 fn gates_among(run: &Run, nodes: &[usize]) -> Vec<GateBetween> {
     let mut gates = Vec::new();
     for before in 1..nodes.len() {
@@ -44,6 +45,7 @@ fn gates_among(run: &Run, nodes: &[usize]) -> Vec<GateBetween> {
     gates
 }
 
+/// Returns the stage at `node`, if it has no target and has an approval or policy step.
 fn gate_at(run: &Run, node: usize) -> Option<&Arc<Stage>> {
     let NodeKind::Stage { job, index } = run.nodes[node].kind else { return None };
     let work = &run.jobs[job].work;

@@ -36,12 +36,13 @@ pub fn left_as_is(from: &Release, to: &Release) -> Vec<String> {
     left
 }
 
-/// Restoring undoes what declarative steps did, and nothing else.
+/// Tells whether a step makes changes that restoring a release does not undo, as a script or a request does.
 fn has_own_effects(step: &Step) -> bool {
     step.inner().is_empty() && !step.is_declarative() && step.may_change_things()
 }
 
-/// A release keeps no records of its steps, but the outputs of each say how it ended.
+/// Tells whether a step ran for a release. A release keeps no records of its steps, so this reads the status that each
+/// has published.
 fn has_run(release: &Release, stage: &Stage, step: &Step) -> bool {
     let is_this_step = |key: &str| {
         let id = key.rsplit(WITHIN).next().unwrap_or(key);
@@ -53,6 +54,9 @@ fn has_run(release: &Release, stage: &Stage, step: &Step) -> bool {
 }
 
 /// Tells whether an image's tag may stand for another image by now. `new` is the artifact that is being undone.
+///
+/// That is so for a tag such as `latest`, and for one without a digit that both releases have. An image with a digest
+/// cannot move.
 fn may_have_moved(old: &Value, new: Option<&Value>) -> bool {
     let image = text_of(&old["image"]);
     if image.is_empty() || image.contains('@') || !text_of(&old["digest"]).is_empty() {

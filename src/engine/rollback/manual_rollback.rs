@@ -21,6 +21,8 @@ pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release
     if let Some(holder) = context.state.ledger.lock_holder(&to.target)
         && let Some(mut holder) = context.job(holder)
     {
+        // The target is no longer as that job found it. So even if it has changed nothing, it must not put back what it
+        // found.
         holder.job.found_clean = false;
         holder.job.displaced = None;
         let failure = Failure::cancelled(format!("cancelled by {by}, for a rollback"));
@@ -30,6 +32,8 @@ pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release
 }
 
 /// Makes `to` its target's good release again, and lifts the bars and holds on it.
+///
+/// The release that was good is still running, so it becomes the unconfirmed one, unless the target has one already.
 fn reinstate(ledger: &mut Ledger, to: &Release) {
     ledger.targets.stop_awaiting_successor(&to.target);
     let state = ledger.targets.edit(&to.target);
@@ -45,7 +49,9 @@ fn reinstate(ledger: &mut Ledger, to: &Release) {
     ledger.marks.set_hold(to.id, None);
 }
 
-/// Takes back what successful releases of one target had proved, and cancels their promotions.
+/// Marks successful releases of one target as rolled back, and puts `hold` on their fingerprints.
+///
+/// In the unfinished runs, what comes after those releases is blocked, and their promotions are cancelled.
 pub fn revoke(context: &mut EventContext, undone: &[Arc<Release>], hold: &Hold) {
     let Some(target) = undone.first().map(|release| &release.target) else { return };
     let State { runs, ledger, .. } = &mut *context.state;

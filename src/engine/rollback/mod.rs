@@ -1,4 +1,9 @@
 //! Takes a target back to an earlier release.
+//!
+//! `undoing` adds a rollback's stages to a job, and `undo_stages` chooses them. A job that has failed comes there from
+//! `jobs/ending.rs`. `manual_rollback` and `pipeline_rollback` undo releases that had succeeded.
+//!
+//! Throughout, `from` is the release that is being undone, and `to` is the one to go back to.
 
 pub(super) mod bars;
 pub(super) mod current_secrets;

@@ -4,7 +4,9 @@ use crate::engine::dispatch::EventContext;
 use crate::engine::rollback::{manual_rollback, undoing};
 use crate::engine::{JobId, NodeKind, Outcome, Run};
 
-/// Turns back the jobs that are next, and returns whether there were any. No job holds a lock while it waits for one.
+/// Starts rolling back the jobs that are next, in each run that is unwinding. Returns whether any has moved.
+///
+/// These jobs have ended, and hold no lock. So one that waits for its target's lock cannot cause a deadlock.
 pub fn unwind(context: &mut EventContext) -> bool {
     let mut next = Vec::new();
     for run in context.state.runs.values().filter(|run| run.progress.is_unwinding) {
@@ -35,6 +37,8 @@ fn next_to_unwind(run: &Run) -> Vec<usize> {
     (0..run.jobs.len()).filter(|job| run.jobs[*job].can_be_unwound() && is_job_held_up[*job] != Some(true)).collect()
 }
 
+/// Reopens a job that had ended, to roll its release back. If its target has changed since, it only notes that.
+///
 /// Returns false if the job has to wait for its target's lock.
 fn unwind_job(context: &mut EventContext, id: JobId) -> bool {
     let job = context.state.job(id);

@@ -6,19 +6,24 @@ use crate::engine::{Release, Role, StageRun};
 use crate::model::entities::{Stage, Step};
 use crate::model::plan::DeploymentSpec;
 
-/// Stages with `rollback` steps undo themselves, last first. In place of the rest, what the declarative steps
-/// of `to` applied is restored, or if it had only scripts, those run again.
+/// Chooses the stages that undo `from`, and take its target back to `to`.
 ///
-/// Returns the stages, and `to` with every stage that they refer to.
+/// Stages with `rollback` steps run those, last stage first. For the other stages, what the declarative steps of `to`
+/// applied is restored. If `to` had only scripts, its stages run again instead.
+///
+/// Returns the stages, and a `to` that the caller must use from then on. Its spec may have gained approval stages,
+/// which the returned stages refer to.
 pub fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Release>) {
     let new = &from.spec.stages;
     let has_applied = from.stages_run.iter().any(|index| new[*index].is_restorable());
+    // One restore undoes all of those stages. It takes the place of the last one that applied manifests. If none did,
+    // but `to` has manifests, it takes the place of the last stage without `rollback` steps.
     let restores_at = without_rollback_steps(from)
         .into_iter()
         .rfind(|index| new[*index].is_restorable() || !has_applied && to.spec.is_restorable());
 
     let mut stages = Vec::new();
-    // It has failed before it applied anything, so the target still has the rollout that it took over.
+    // `from` failed before it applied anything, so the target still has the rollout that `from` took over.
     if from.taken_over.is_some() && !has_applied && restores_at.is_none() && to.spec.is_restorable() {
         stages.push(StageRun::new(Role::Restore, 0));
     }
@@ -74,7 +79,11 @@ fn without_rollback_steps(release: &Release) -> Vec<usize> {
     release.stages_run.iter().copied().filter(|index| !undoes_itself(&release.spec.stages[*index])).collect()
 }
 
-/// Finds the stage of `from` that a stage of `to` has become. An id that only says its position proves nothing.
+/// Finds the stage of `from` that the stage at `index` of `to` has become.
+///
+/// That is the one with the same id, or else with the same scripts. An id that belay made from the stage's position
+/// does not count as the same. If either has such an id, and the two have equally many stages, the same position is the
+/// last resort.
 fn counterpart(from: &Release, to: &Release, index: usize) -> Option<usize> {
     let new = &from.spec.stages;
     let old = &to.spec.stages[index];
@@ -122,8 +131,11 @@ fn replayed(from: &Release, to: &Release) -> Vec<usize> {
     }
 }
 
-/// Adds the stages in which someone approved what the replayed ones do. They are asked again, because an old
-/// script may do something else to today's target: `tofu apply` may destroy what has been added since.
+/// Adds the approvals that the `replayed` stages of `to` came after. They are asked again, because an old script may do
+/// something else to today's target: `tofu apply` may destroy what has been added since.
+///
+/// Each is a copy of its stage with only the approval and policy steps, added at the end of `to`'s spec. Returns the
+/// indexes of all the stages to run, in order, and `to` with that spec.
 fn with_approvals(replayed: Vec<usize>, to: Arc<Release>) -> (Vec<usize>, Arc<Release>) {
     let Some(&last) = replayed.last() else { return (replayed, to) };
     let mut stages = to.spec.stages.clone();

@@ -12,13 +12,17 @@ use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Release, ReleaseStatus, R
 use crate::engine::{left_as_is, version_probe};
 use crate::model::catalog::TargetId;
 
-/// A rollback under way. Its steps add their outputs to these copies of the two releases.
+/// A rollback, a heal or a removal under way. Its steps add their outputs to these copies of the two releases.
 #[derive(Clone, Debug)]
 pub struct Undo {
+    /// The release that is being undone, whose `rollback` steps run.
     pub from: Arc<Release>,
+    /// The release to go back to. For a heal or a removal, it is the same release as `from`: the one that is applied
+    /// again, or whose objects are deleted.
     pub to: Arc<Release>,
     /// How the job ends if the rollback works.
     pub outcome: Outcome,
+    /// The hold that the job's fingerprint then gets.
     pub hold: Option<Hold>,
     /// Whether the two releases differ in nothing but secrets, so that the old values are to come back.
     pub restores_secrets: bool,
@@ -141,16 +145,20 @@ pub fn describe_failure(undo: &Undo, trigger: Trigger, target: &TargetId, messag
     }
 }
 
+/// Tells whether a rollback has run nothing: it had no stages, or only replays in which no step started.
 fn has_skipped_every_step(job: &Job) -> bool {
     let mut undoing = job.stages.iter().filter(|stage| stage.role != Role::Deploy);
     undoing.all(|stage| stage.role == Role::Replay && stage.started.is_none())
 }
 
+/// Updates a target's state after a rollback has worked, and marks the undone release as rolled back.
+///
+/// The target's good release was set when the rollback was decided on, and is left as it is.
 fn note_restored(ledger: &mut Ledger, undo: &Undo, now: Time) {
     let Undo { from, to, .. } = undo;
     let state = ledger.targets.edit(&to.target);
     let unconfirmed = state.unconfirmed_release.take();
-    // Someone may have asked for yet another release meanwhile.
+    // Someone may have asked for a rollback to yet another release meanwhile. Then that has `to` left to undo.
     if state.good.as_ref().is_some_and(|good| good.id != to.id) {
         state.unconfirmed_release = Some(to.clone());
     }
