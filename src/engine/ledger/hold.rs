@@ -10,19 +10,20 @@ use crate::model::plan::{Fingerprint, Plan};
 pub enum Hold {
     Failed,
     Cancelled,
-    /// By hand, after it had succeeded.
+    /// It was rolled back by hand, after it had succeeded.
     RolledBack,
     /// It turned out to be what had been rolled back by hand.
     Barred,
-    /// By another pipeline or ref.
+    /// Work of another pipeline or ref has taken its place.
     Superseded,
-    /// A gate before it failed. The hold lasts while the pipeline's gates mean the same.
+    /// A gate before it failed. The hold lasts while the pipeline's gates have this fingerprint.
     Gate(Fingerprint),
-    /// Another target, or a gate, failed and took it along. The hold lasts while those mean the same.
+    /// Another job failed, and an `on-failure` rule stopped the whole run. The hold lasts while the pipeline's gates
+    /// have this fingerprint, and the target that failed, if it was one, has not changed.
     StoppedWithRun(Fingerprint, Option<Box<Culprit>>),
     /// Its approval was refused, or did not come in time.
     Rejected,
-    /// The hold lasts while the policies stay the same.
+    /// A policy denied it. The hold lasts while the policies have this digest.
     Policy(ObjectId),
 }
 
@@ -42,7 +43,8 @@ impl Culprit {
 }
 
 impl Hold {
-    /// Tells whether what the hold depends on has changed since.
+    /// Tells whether the gates, the policies or the other target that the hold depends on have changed since. Any hold
+    /// also ends with a new fingerprint, which is for the caller to check.
     pub fn is_lifted(&self, plan: &Plan, ledger: &Ledger) -> bool {
         match self {
             Self::Gate(gates) => *gates != plan.gates,

@@ -16,7 +16,10 @@ pub struct ManualFreeze {
 }
 
 impl ManualFreeze {
-    /// A stage without a target is covered only by a freeze on its whole environment.
+    /// Tells whether the freeze applies to a job with this spec. A stage without a target is covered only by a freeze
+    /// that names no service.
+    ///
+    /// Another ref may know a service or an environment by another id, and `other_refs` says which ids may be the same.
     pub fn covers(&self, spec: &DeploymentSpec, other_refs: &OtherRefs) -> bool {
         let Some(environment) = spec.changed_environment() else { return false };
         let TargetFilter { services, environments, infrastructures } = &self.scope;

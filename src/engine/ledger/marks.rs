@@ -24,7 +24,8 @@ pub struct Mark {
     pub commit: Commit,
     /// `None` if the fingerprint was only recorded, which proves nothing. Zero if it was adopted.
     pub run: Option<RunId>,
-    /// The run whose work this was at first, so that older work never displaces newer.
+    /// The run that first tried this work, which for a retry is the original run. [`Marks::set`] compares these, so
+    /// that older work never displaces newer.
     pub age: RunId,
     pub proof: Proof,
     pub hold: Option<Hold>,
@@ -95,7 +96,8 @@ impl Marks {
         self.marks.insert(key, mark);
     }
 
-    /// Holds, or lets go, the fingerprints that `release` was the proof of.
+    /// Sets or clears the hold of the marks that `release` has left, as when it is rolled back or restored. A mark that
+    /// is held for any reason other than a rollback by hand is left as it is.
     pub(crate) fn set_hold(&mut self, release: ReleaseId, hold: Option<&Hold>) {
         for (key, mark) in &mut self.marks {
             if mark.proof.release == Some(release) && matches!(mark.hold, None | Some(Hold::RolledBack)) {

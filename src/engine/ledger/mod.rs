@@ -32,6 +32,7 @@ use crate::model::plan::{DeploymentSpec, GateRules, HealthChecksByRef, ObserveSc
 pub struct Ledger {
     pub targets: Targets,
     pub marks: Marks,
+    /// The highest number that a release has been given.
     pub last_release: ReleaseId,
     pub manual_freezes: ManualFreezes,
     pub successions: Successions,
@@ -57,6 +58,9 @@ impl Ledger {
     }
 
     /// Returns the target's last successful release that nobody has rolled back.
+    ///
+    /// The manual calls this the *live* release, and so does most code that reads it. It is what runs on the target
+    /// unless [`TargetState::unconfirmed_release`] is set.
     pub fn good(&self, target: &TargetId) -> Option<&Arc<Release>> {
         self.targets.get(target)?.good.as_ref()
     }
@@ -128,12 +132,15 @@ impl Ledger {
         self.freeze_on(&good.spec, now).map(|wait| format!("it waits for {wait}"))
     }
 
-    /// Returns the run that has yet to finish with a target's predecessor.
+    /// For a target that has been renamed, returns the run that has yet to finish with it under its old name.
     pub fn run_on_predecessor(&self, target: &TargetId) -> Option<RunId> {
         self.successions.iter().filter(|succession| succession.new.target == *target).find_map(|found| found.waits_for)
     }
 
     /// Returns the bar that a run with this origin would come up against on a target. `tree` is the run's commit.
+    ///
+    /// No bar stops a restart, or a job that makes no release. The caller has to check whether a person has asked for
+    /// the run, as such a run may pass bars.
     pub fn bar_on(
         &self,
         target: &TargetId,
@@ -164,7 +171,9 @@ impl Ledger {
         self.good(job.work.target.as_ref()?)
     }
 
-    /// Stores a release's new form, here and wherever its target refers to it.
+    /// Has a new or changed release stored, and replaces the copies of it in its target's state.
+    ///
+    /// A job's own copy is not replaced, so the caller has to put the result there.
     pub(crate) fn save(&mut self, release: Release) -> Arc<Release> {
         let release = Arc::new(release);
         let state = self.targets.edit(&release.target);

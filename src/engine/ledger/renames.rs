@@ -32,7 +32,10 @@ pub fn begin(context: &mut EventContext, succession: Succession) {
     context.state.ledger.successions.push(succession);
 }
 
-/// Carries out the renames whose old targets are at rest, in the order of their commits.
+/// Carries out each queued rename whose old target no run is at work on, in the order of their commits.
+///
+/// That moves the mark, and if the target's name has changed, its state too. The other renames stay queued, and this is
+/// called again after every event.
 pub fn carry_out_due(state: &mut State) {
     let State { runs, ledger, .. } = state;
     for succession in ledger.successions.take_due(|succession| run_at_work(runs, succession)) {
@@ -46,6 +49,8 @@ pub fn carry_out_due(state: &mut State) {
     }
 }
 
+/// Returns a run that a rename has to wait for: one with a job that holds the old target's lock, or if the releases are
+/// to move, with any unfinished job there.
 fn run_at_work(runs: &BTreeMap<RunId, Run>, succession: &Succession) -> Option<RunId> {
     let is_moved = succession.moves_releases && succession.old.target != succession.new.target;
     let is_at_work =
@@ -53,7 +58,9 @@ fn run_at_work(runs: &BTreeMap<RunId, Run>, succession: &Succession) -> Option<R
     runs.values().find(|run| run.jobs.iter().any(is_at_work)).map(|run| run.id)
 }
 
-/// Returns whether the releases have moved too, and not only the pause and the bars.
+/// Gives the new target the old one's pause and bars, and its releases if those are to move. Returns whether they have.
+///
+/// Nothing moves if the old target has passed its state on already, or the new one has releases of its own.
 fn move_target_state(targets: &mut Targets, succession: &Succession) -> bool {
     let old = &succession.old.target;
     let new = &succession.new.target;
@@ -93,7 +100,9 @@ fn move_target_state(targets: &mut Targets, succession: &Succession) -> bool {
     true
 }
 
-/// A run that goes on elsewhere may yet record a test of the renamed releases, or undo them.
+/// Gives the new target's name to the copies of releases that unfinished runs hold.
+///
+/// Such a run may yet record a test of one of them, or undo it, and would otherwise save it under the old name.
 fn rename_releases_of_jobs(runs: &mut BTreeMap<RunId, Run>, succession: &Succession, changes: &mut Changes) {
     for run in runs.values_mut() {
         for (index, job) in run.jobs.iter_mut().enumerate() {
@@ -111,9 +120,11 @@ fn with_target(release: &Arc<Release>, target: &TargetId) -> Arc<Release> {
     Arc::new(Release { target: target.clone(), ..Release::clone(release) })
 }
 
-/// Returns `to` under the names that its target has now, if anything has been deployed under those.
+/// Returns the release `to`, for a rollback from `from`, with its target's current names in its spec.
 ///
-/// Scripts often install by name. Under the old names they would leave what is being undone where it is.
+/// Scripts often install by name. After `api` has become `orders` and been deployed as that, replaying an old release
+/// as `api` would leave `orders` running what is being undone. So the names change once anything has been deployed
+/// under the new ones. A release with declarative steps keeps its own.
 pub fn under_current_names(marks: &Marks, to: Arc<Release>, from: &Release) -> Arc<Release> {
     if to.deployed_as() == to.target || to.spec.is_restorable() {
         return to;

@@ -29,6 +29,7 @@ impl Slots {
         self.capacity == 0
     }
 
+    /// Tells whether a script may start now. Recovery may go beyond the capacity.
     pub fn has_room_for(&self, priority: Priority) -> bool {
         match priority {
             Priority::Deployment => self.occupied < self.capacity,

@@ -34,10 +34,10 @@ pub struct Succession {
     pub git_ref: RefName,
     pub old: PipelineTarget,
     pub new: PipelineTarget,
-    /// `None` if belay has no commit in which the old name is whole.
+    /// The fingerprints under the old name. `None` if belay has no commit in which that name is there and not broken.
     pub old_basis: Option<HoldBasis>,
     pub new_basis: HoldBasis,
-    /// A new version lifts a hold, whatever else its commit does.
+    /// Whether the commit changes an artifact's version too. That lifts a hold, as it would without the rename.
     pub has_new_version: bool,
     /// False if the old target keeps its releases: something still deploys it, or the new one is somewhere else.
     pub moves_releases: bool,

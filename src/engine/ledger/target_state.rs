@@ -9,7 +9,7 @@ use crate::model::catalog::TargetId;
 /// What belay knows of one target.
 #[derive(Clone, Debug, Default)]
 pub struct TargetState {
-    /// The last successful release that nobody rolled back.
+    /// The last successful release that nobody rolled back, which the manual calls the live one.
     pub good: Option<Arc<Release>>,
     /// A release whose changes are on the target in place of the good one's: it is being
     /// deployed, is being undone, or failed and was left.
@@ -17,7 +17,8 @@ pub struct TargetState {
     pub paused: Option<Pause>,
     /// Why a person has to look at it.
     pub attention: Option<String>,
-    /// From when to when releases that have been undone were last on it.
+    /// From when to when releases that have since been undone were last on it. A `verify` step's baseline has to end
+    /// before that.
     pub disturbed: Option<(Time, Time)>,
     /// What has been rolled back by hand, oldest first.
     pub bars: Vec<Bar>,
@@ -31,7 +32,8 @@ pub struct Pause {
     pub by: String,
     pub reason: Option<String>,
     pub at: Time,
-    /// Whether belay has paused it as another ref's name for a target. Such a pause stays with that name.
+    /// Whether belay has paused it because it is the old name of a renamed target, which another ref still uses. Such a
+    /// pause stays with that name, and does not pass to the new one.
     pub is_for_second_name: bool,
 }
 
@@ -57,7 +59,8 @@ impl TargetState {
         self.good.iter().chain(&self.unconfirmed_release).any(|release| release.target == *target)
     }
 
-    /// Returns the target that it was renamed to. It is kept only so that its objects can be removed.
+    /// Returns the target that `target`, whose state this is, was renamed to. Its releases have that other name then,
+    /// and it is kept only so that its objects can be removed.
     pub fn successor(&self, target: &TargetId) -> Option<&TargetId> {
         self.good.iter().chain(&self.unconfirmed_release).map(|release| &release.target).find(|other| *other != target)
     }
@@ -79,7 +82,10 @@ impl TargetState {
         self.bars.drain(..self.bars.len().saturating_sub(MOST_BARS));
     }
 
-    /// Lifts the bars that a release ends by succeeding. It must not be the target's good release yet.
+    /// Lifts the bars that a release ends by succeeding: those that a person has deployed past with it, and if it
+    /// brings a new version that is not barred, all that came from its pipeline.
+    ///
+    /// Call this before the release becomes the target's good one, as it is compared with that.
     pub(crate) fn lift_bars_for(&mut self, release: &Release) {
         if self.bars.is_empty() {
             return;
