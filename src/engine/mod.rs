@@ -64,5 +64,6 @@ pub use steps::verification::{Verified, why_inconclusive};
 /// The output under which a restore step says what it could not put back, or pruning what it has put off.
 pub const LEFT_AS_IS: &str = "left-as-is";
 
-/// The output with which the step that tidies up after a first deployment says that it has put back what was taken over.
+/// The output with which the step that prunes after a failed first deployment says that it has put back what was taken
+/// over.
 pub const PUT_BACK: &str = "put-back";

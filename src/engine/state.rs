@@ -46,7 +46,7 @@ impl State {
         let mut context = EventContext { now, state: self, commands: Vec::new() };
         dispatch::apply(&mut context, event);
         advance::advance(&mut context);
-        renames::carry_out_due(context.state);
+        renames::carry_out_unblocked(context.state);
         context.commands
     }
 

@@ -52,7 +52,7 @@ pub fn fail(context: &mut JobContext, failure: Failure) {
             Some(Role::Tidy) => "this was its first deployment, and it was not all undone:",
             _ => "then",
         };
-        end_after_tidying(context, pending, Some(format!("{lead} {}", failure.message)));
+        end_with_pending_outcome(context, pending, Some(format!("{lead} {}", failure.message)));
     } else if job.phase == Phase::Undoing
         && let Some(undo) = &job.undo
         && let Some(target) = &job.work.target
@@ -175,11 +175,11 @@ fn abandon_stages(job: &mut Job, now: Time) {
     job.question = None;
 }
 
-/// Adds the stage that prunes, which has [`Role::Tidy`]. When that is over, the job ends with `outcome` and `hold`.
+/// Adds the stage that prunes, whose role is [`Role::Tidy`]. When that is over, the job ends with `outcome` and `hold`.
 ///
 /// After a success, the stage deletes what the target no longer needs. After a failed first deployment, it deletes any
 /// trial copy and puts back what was taken over.
-pub fn start_tidying(job: &mut Job, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
+pub fn start_pruning(job: &mut Job, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
     job.stages.push(StageRun::new(Role::Tidy, 0));
     job.change_to(if outcome.passed() { Phase::Active } else { Phase::Undoing });
     job.pending_outcome = Some(PendingOutcome { outcome, hold });
@@ -188,7 +188,7 @@ pub fn start_tidying(job: &mut Job, outcome: Outcome, note: Option<String>, hold
 
 /// Ends a job with the outcome that was settled before its last stages ran. If its release has been rolled back
 /// meanwhile, its fingerprint is held.
-fn end_after_tidying(context: &mut JobContext, pending: PendingOutcome, note: Option<String>) {
+fn end_with_pending_outcome(context: &mut JobContext, pending: PendingOutcome, note: Option<String>) {
     let is_revoked = context.job.release_id().is_some_and(|id| context.run.revoked.contains(&id));
     end(context, pending.outcome, note, pending.hold.or(is_revoked.then_some(Hold::RolledBack)));
 }
@@ -196,10 +196,10 @@ fn end_after_tidying(context: &mut JobContext, pending: PendingOutcome, note: Op
 /// Ends a job that has no stage left, or has it prune first.
 pub fn complete(context: &mut JobContext) {
     if let Some(pending) = context.job.pending_outcome.clone() {
-        let has_tidied = context.job.stages.last().is_some_and(|stage| stage.role == Role::Tidy);
+        let has_pruned = context.job.stages.last().is_some_and(|stage| stage.role == Role::Tidy);
         let note =
-            if has_tidied && !pending.outcome.passed() { Some(first_deployment::conclude(context)) } else { None };
-        return end_after_tidying(context, pending, note);
+            if has_pruned && !pending.outcome.passed() { Some(first_deployment::conclude(context)) } else { None };
+        return end_with_pending_outcome(context, pending, note);
     }
     if let Some(undo) = context.job.undo.clone() {
         return undoing::complete(context, undo);
@@ -207,7 +207,7 @@ pub fn complete(context: &mut JobContext) {
     let has_run_a_step = context.job.stages.iter().flat_map(|stage| &stage.steps).any(|step| step.started.is_some());
     let outcome = if has_run_a_step { Outcome::Succeeded } else { Outcome::Skipped };
     if context.job.release.is_some() && context.job.has_run(Step::is_restorable) {
-        start_tidying(context.job, outcome, None, None);
+        start_pruning(context.job, outcome, None, None);
     } else {
         end(context, outcome, None, None);
     }

@@ -67,7 +67,7 @@ impl Job {
     /// Tells whether no step of its release can have changed the target. That is always so for a job without a release,
     /// even one that has run scripts; [`Self::is_untouched`] counts those too.
     pub(crate) fn has_changed_nothing(&self) -> bool {
-        !self.steps_done().any(|(record, step)| record.has_acted && step.may_change_things())
+        !self.steps_started().any(|(record, step)| record.has_acted && step.may_change_things())
     }
 
     /// Tells whether the job has opened its release, or started another change that approvals and freezes cover. A job
@@ -82,11 +82,11 @@ impl Job {
 
     /// Tells whether its release has started a step that `is_wanted`.
     pub(crate) fn has_run(&self, is_wanted: impl Fn(&Step) -> bool) -> bool {
-        self.steps_done().any(|(_, step)| is_wanted(step))
+        self.steps_started().any(|(_, step)| is_wanted(step))
     }
 
     /// Lists the steps that have started in the stages of its release, whether or not they have ended.
-    fn steps_done(&self) -> impl Iterator<Item = (&StepRun, &Step)> {
+    fn steps_started(&self) -> impl Iterator<Item = (&StepRun, &Step)> {
         let positions = self.release.iter().flat_map(|release| &release.stages_run);
         let records = positions.flat_map(|position| self.records_of(*position));
         records

@@ -40,6 +40,7 @@ pub enum Role {
     Replay,
     /// belay's own step that applies again what a release applied.
     Restore,
+    // Its stage is `Upkeep::prune`. The variant is named after the word that the state and the API have for it.
     /// belay's own step after the verdict, which prunes.
     Tidy,
     /// belay's own step that deletes all of a target's objects.

@@ -36,9 +36,9 @@ pub fn begin(context: &mut EventContext, succession: Succession) {
 ///
 /// That moves the mark, and if the target's name has changed, its state too. The other renames stay queued, and this is
 /// called again after every event.
-pub fn carry_out_due(state: &mut State) {
+pub fn carry_out_unblocked(state: &mut State) {
     let State { runs, ledger, .. } = state;
-    for succession in ledger.successions.take_due(|succession| run_at_work(runs, succession)) {
+    for succession in ledger.successions.take_unblocked(|succession| run_at_work(runs, succession)) {
         let Succession { old, new, .. } = &succession;
         ledger.marks.rename(&succession);
         if old.target != new.target && move_target_state(&mut ledger.targets, &succession) {

@@ -73,8 +73,8 @@ impl Successions {
     /// Removes and returns the renames that wait for no run. `run_at_work` finds the run that uses an old target.
     ///
     /// A chain of renames keeps its order: while `a` to `b` waits, so does `b` to `c`.
-    pub(super) fn take_due(&mut self, run_at_work: impl Fn(&Succession) -> Option<RunId>) -> Vec<Succession> {
-        let mut due = Vec::new();
+    pub(super) fn take_unblocked(&mut self, run_at_work: impl Fn(&Succession) -> Option<RunId>) -> Vec<Succession> {
+        let mut unblocked = Vec::new();
         for mut succession in std::mem::take(&mut self.waiting) {
             let earlier = self.waiting.iter().find(|earlier| earlier.new.target == succession.old.target);
             succession.waits_for = earlier.and_then(|earlier| earlier.waits_for).or(run_at_work(&succession));
@@ -82,10 +82,10 @@ impl Successions {
                 self.waiting.push(succession);
             } else {
                 self.has_changed = true;
-                due.push(succession);
+                unblocked.push(succession);
             }
         }
-        due
+        unblocked
     }
 
     pub(super) fn take_changed(&mut self) -> bool {

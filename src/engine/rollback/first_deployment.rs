@@ -13,7 +13,7 @@ const NOTHING_TO_RESTORE: &str = "this was its first deployment, so there is not
 /// job took over.
 pub fn end(context: &mut JobContext, outcome: Outcome, message: String, hold: Option<Hold>) {
     if context.job.has_run(|step| step.deploys().is_anything()) {
-        ending::start_tidying(context.job, outcome, Some(message), hold);
+        ending::start_pruning(context.job, outcome, Some(message), hold);
     } else {
         ending::end(context, outcome, Some(format!("{message}; {NOTHING_TO_RESTORE}")), hold);
     }
@@ -32,13 +32,13 @@ pub fn note_put_back(context: &mut JobContext) {
     context.ledger.targets.edit(&release.target).unconfirmed_release = None;
 }
 
-/// Says what tidying up has left of a first deployment.
+/// Says what is left of a failed first deployment, once the stage that prunes has run.
 pub fn conclude(context: &mut JobContext) -> String {
     let Some(release) = context.job.release.clone() else { return NOTHING_TO_RESTORE.to_owned() };
     if release.status == ReleaseStatus::RolledBack {
         let put_back = "this was its first deployment, and what it had taken over is as it was";
-        let tidying = context.job.stages.last().and_then(|stage| stage.steps.last());
-        return match tidying.and_then(|step| step.message.as_ref()) {
+        let pruning = context.job.stages.last().and_then(|stage| stage.steps.last());
+        return match pruning.and_then(|step| step.message.as_ref()) {
             Some(left) => format!("{put_back}, except that {left}"),
             None => put_back.to_owned(),
         };

@@ -58,8 +58,8 @@ pub fn revoke(context: &mut EventContext, undone: &[Arc<Release>], hold: &Hold) 
     let running = ledger.targets.get(target).and_then(|state| Some(state.unconfirmed_release.as_ref()?.id));
     for release in undone {
         // The one that is running has left the target only once the rollback has worked.
-        let undone = if running == Some(release.id) { None } else { Some(context.now) };
-        ledger.save(Release { status: ReleaseStatus::RolledBack, undone, ..Release::clone(release) });
+        let undone_at = if running == Some(release.id) { None } else { Some(context.now) };
+        ledger.save(Release { status: ReleaseStatus::RolledBack, undone: undone_at, ..Release::clone(release) });
         ledger.marks.set_hold(release.id, Some(hold));
         for run in runs.values_mut() {
             run.progress.revoked.insert(release.id);

@@ -49,7 +49,7 @@ pub enum Flow {
 /// `promotions` has the fingerprints of the promotions, in any run, that had not ended when the pass began.
 pub fn walk(context: &mut RunContext, kind: PassKind, promotions: &HashSet<Fingerprint>) -> bool {
     let pools = Pools::of(context.run);
-    let before = milestones(context.run, &pools);
+    let earlier_milestones = milestones(context.run, &pools);
     for job in &mut context.run.jobs {
         // What each job waits for is found anew, so that no reason outlives its cause.
         if job.holds_lock() || kind == PassKind::AllJobs {
@@ -76,7 +76,7 @@ pub fn walk(context: &mut RunContext, kind: PassKind, promotions: &HashSet<Finge
             _ => flow_of(context.run, node, &context.ledger.marks, promotions).unwrap_or(before),
         });
     }
-    barriers::open(context) || milestones(context.run, &pools) != before
+    barriers::open(context) || milestones(context.run, &pools) != earlier_milestones
 }
 
 /// Tells how things stand for a node that waits for all of `nodes`.
@@ -132,7 +132,7 @@ fn is_stage_at_rest(run: &Run, job: usize, stage: usize) -> bool {
 struct Milestones {
     is_undoing: bool,
     /// Whether its outcome is settled, and only pruning or the stages that follow a failure are left.
-    is_tidying: bool,
+    has_pending_outcome: bool,
     is_stopping: bool,
     has_ended: bool,
     /// How many stages it has. Rolling back and pruning add some.
@@ -144,7 +144,7 @@ struct Milestones {
 fn milestones(run: &Run, pools: &Pools) -> Vec<Milestones> {
     let of_job = |job: &Job| Milestones {
         is_undoing: job.undo.is_some(),
-        is_tidying: job.pending_outcome.is_some(),
+        has_pending_outcome: job.pending_outcome.is_some(),
         is_stopping: job.stopping.is_some(),
         has_ended: job.outcome().is_some(),
         stages: job.stages.len(),

@@ -18,7 +18,7 @@ pub fn look_again(context: &mut JobContext, at: StepRef) -> Result<Progress, Fai
     let Some(awaits) = &record.awaits else { return Ok(Progress::None) };
     let is_due = record.deadline.is_some_and(|deadline| deadline <= view.now);
     match awaits {
-        Awaits::Approval => return check(context, at),
+        Awaits::Approval => return run_approval_or_policy(context, at),
         Awaits::Confirmation => return confirmation::look_again(context, at),
         Awaits::Intervention if is_due => interventions::time_out(context, at)?,
         Awaits::Start | Awaits::Outage if is_due => transitions::restart(context, at),
@@ -69,7 +69,7 @@ fn time_out(context: &mut JobContext, at: StepRef, wait: &Wait) -> Result<(), Fa
 }
 
 /// Runs an approval or policy step, which the engine decides by itself.
-fn check(context: &mut JobContext, at: StepRef) -> Result<Progress, Failure> {
+fn run_approval_or_policy(context: &mut JobContext, at: StepRef) -> Result<Progress, Failure> {
     let step = context.job.framed(at);
     let limit = deadlines::around_approval(context.view(), at);
     let decided = match &step.action {

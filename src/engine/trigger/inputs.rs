@@ -115,7 +115,7 @@ pub fn accept_inputs<'a>(
 pub(super) fn require_inputs(proposal: &Proposal, ledger: &Ledger) -> Result<(), Refusal> {
     for job in &proposal.jobs {
         for name in job.work.spec.required_inputs() {
-            if !proposal.origin.inputs.contains_key(name) && !keeps_live_version(proposal, name, ledger) {
+            if !proposal.origin.inputs.contains_key(name) && !may_start_without_input(proposal, name, ledger) {
                 return Err(missing_input(name, proposal.origin.trigger));
             }
         }
@@ -128,7 +128,7 @@ pub(super) fn require_inputs(proposal: &Proposal, ledger: &Ledger) -> Result<(),
 /// It may only if the input sets an artifact's version, because a job can keep the version that its target has. A run
 /// by hand also needs every such job to have a version to keep, so that the person is told at once. For any other
 /// trigger that is not checked here. A job that turns out to have no version then fails when it is about to begin.
-fn keeps_live_version(proposal: &Proposal, input: &String, ledger: &Ledger) -> bool {
+fn may_start_without_input(proposal: &Proposal, input: &String, ledger: &Ledger) -> bool {
     let sets_version = |job: &&Job| job.work.spec.version_inputs.values().any(|names| names.contains(input));
     let mut versioned_jobs = proposal.jobs.iter().filter(sets_version).peekable();
     if versioned_jobs.peek().is_none() {
@@ -138,7 +138,7 @@ fn keeps_live_version(proposal: &Proposal, input: &String, ledger: &Ledger) -> b
         return true;
     }
     versioned_jobs.all(|job| {
-        let live = job.work.target.as_ref().and_then(|target| ledger.good(target));
+        let live = ledger.live_release_for(job);
         job.expected_inputs(&proposal.origin, live).contains_key(input)
     })
 }
