@@ -6,8 +6,8 @@ use crate::model::plan::Fingerprint;
 
 /// Returns the mark for a job that has just ended, or `None` if the `old` one is to stay.
 ///
-/// A job leaves a mark if it has passed or is to be held. One that ends without a `hold`, as when it is withdrawn,
-/// leaves none, so a trigger may propose its work again. Nor does a rollback, a heal or a removal leave one.
+/// A job leaves a mark if it has passed or is to be held. Any other, such as one that is withdrawn, leaves none, so a
+/// trigger may propose its work again. Nor does a rollback, a heal or a removal leave one.
 pub fn mark_for_job(view: JobView, old: Option<&Mark>, hold: Option<Hold>) -> Option<Mark> {
     let JobView { job, origin, .. } = view;
     let has_passed = job.has_passed();

@@ -27,10 +27,9 @@ pub struct Resolved {
 }
 
 /// Notes that the stage at `position` is about to change the target. The first call makes the job's release, which is
-/// then the target's unconfirmed one.
+/// then the target's unconfirmed one. A gate gets no release, and nor does a restart.
 ///
-/// A gate gets no release, and nor does a restart. It fails if the artifacts or variables cannot be evaluated, or are
-/// barred.
+/// This fails if the artifacts or variables cannot be evaluated, or if the job would deploy what is barred.
 pub fn open(context: &mut JobContext, position: usize) -> Result<(), Failure> {
     let mut release = match (&context.job.release, &context.job.work.target) {
         (Some(release), _) if release.stages_run.contains(&position) => return Ok(()),

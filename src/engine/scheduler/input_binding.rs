@@ -27,6 +27,8 @@ pub fn bind(context: &mut RunContext, index: usize) -> Result<(), Failure> {
 
 /// A version that was inherited from superseded work goes on only if the service's earlier
 /// deployments had it too. It may have failed in one of them since.
+///
+/// This sets the versions and inputs of the job at `index`, with only the inherited versions that may go on.
 fn bind_own_versions(context: &mut RunContext, index: usize) {
     let job = &context.run.jobs[index];
     let mut inherited = job.inherited.clone();
