@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
 use crate::engine::Pins;
-use crate::model::plan::{Fingerprint, InputValues, Promoted};
+use crate::model::entities::InputType;
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Promoted};
 
 /// How a target compares with a candidate: the release that belay would take to be live there.
 #[derive(Clone, Debug)]
@@ -23,6 +25,9 @@ pub enum Sighting {
 }
 
 /// What a target itself keeps of its live release. It holds no secret.
+///
+/// Whoever can edit the target can edit this. Its commit must be found in the history of a watched ref before anything
+/// is planned from it, and has no author or message here. Its versions are text from outside.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub pipeline: String,
@@ -38,6 +43,26 @@ pub struct Summary {
     pub started: Time,
     /// When it last became live, by succeeding or by a rollback to it.
     pub live_since: Time,
-    /// Whether the target still runs it, with no later deployment half done.
+    /// Whether the target still runs it, with no later deployment half done, and all its inputs are known.
     pub is_current: bool,
+}
+
+impl Summary {
+    /// Drops the inputs that nobody could have given a run of `spec`, and those that would choose a secret. A summary
+    /// that had any is not current.
+    pub fn drop_inputs_refused_by(&mut self, spec: &DeploymentSpec) {
+        let is_same_pipeline = self.pipeline == spec.pipeline.identity.id;
+        let is_accepted = |name: &String, value: &Value| {
+            spec.declared_inputs().filter(|(declared, _)| *declared == name).all(|(_, input)| {
+                let is_valid = input.default.as_ref() == Some(value) || input.accept(value).is_ok();
+                input.kind != InputType::Secret && (is_valid || !is_same_pipeline)
+            })
+        };
+        let pinned = self.pins.values_mut().flat_map(|pin| [&mut pin.inputs, &mut pin.values]);
+        for inputs in pinned.chain([&mut self.inputs]) {
+            let before = inputs.len();
+            inputs.retain(|name, value| is_accepted(name, value));
+            self.is_current &= inputs.len() == before;
+        }
+    }
 }

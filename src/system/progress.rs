@@ -12,6 +12,11 @@ pub trait Observer {
     /// Keeps a text out of everything that is said from now on.
     fn hide(&self, secret: &str);
 
+    /// Tells whether a text holds something that the log would hide.
+    fn hides_any_of(&self, _text: &str) -> bool {
+        false
+    }
+
     fn is_stopped(&self) -> bool;
 
     /// Tells whether newer work is ready to take this work's place. Unlike a stop, this is heeded only during

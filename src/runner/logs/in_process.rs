@@ -98,6 +98,10 @@ impl Observer for Log {
         }
     }
 
+    fn hides_any_of(&self, text: &str) -> bool {
+        self.finds_secret_in(text)
+    }
+
     fn is_stopped(&self) -> bool {
         self.folder.as_ref().is_some_and(|folder| folder.join(STOP).exists())
     }

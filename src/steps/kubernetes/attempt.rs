@@ -5,12 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::apply::{late_health, restarts, waves};
-use super::context::{self, Connection, StepContext};
+use super::context::{self, Connection, Custody, StepContext};
 use super::host::{RepositoryFiles, StepScope};
 use super::kind::{KubernetesSpec, KubernetesStep, Operation};
 use super::observe::desired;
 use super::prune::{self, confirmation};
 use super::state::{StateParts, StepState};
+use super::summary::keeper::SummaryKeeper;
+use super::summary::{self, read_back};
 use super::{Host, commands, helm, remove, rollback, strategies, traffic};
 use crate::base::expr::Datum;
 use crate::base::time::Time;
@@ -61,12 +63,27 @@ fn open_and_attempt(launch: &Launch, host: &Host, journal: &mut Journal) -> Fall
         let Connection { api, namespace } = &connection;
         api.observer.say(&format!("context {} at {}, namespace {namespace}", api.access.context, api.server()));
 
-        let record = starting_record(launch, host, &inventory)?;
         let began = journal.decide("began", || Ok(Time::now()))?;
-        let claims = host.claims.hold(api, inventory.owner());
-        let step = StepContext::new(launch, host, inputs, &connection, &claims, &target, began)?;
+        // The step that deploys the manifests may name its namespace by an output that an earlier step cannot have.
+        let home = summary::namespace(host, &launch.context, api).unwrap_or_else(|_| namespace.clone());
+        let custody =
+            Custody { claims: host.claims.hold(api, inventory.owner()), summary: SummaryKeeper::new(api, home) };
+        let step = StepContext::new(launch, host, inputs, &connection, &custody, &target, began)?;
+        if launch.is_retried_after_outage && !journal.has_changed_things() {
+            check_reach(&step)?;
+        }
+        read_inventory_back(&step, &mut inventory)?;
+        let record = starting_record(launch, host, &inventory)?;
         enlist_adopted(&step, &record, &mut inventory)?;
-        attempt(&step, &mut StepState::new(journal, inventory, record))
+
+        let mut state = StepState::new(journal, inventory, record);
+        let report = attempt(&step, &mut state);
+        let may_write = !matches!(report, Err(Fault::Stopped | Fault::Unreachable(_)));
+        if may_write && state.journal().has_changed_things() {
+            step.summary().write_last(&step, state.inventory());
+        }
+        step.summary().log_failure(&step);
+        report
     })
 }
 
@@ -80,6 +97,15 @@ fn stage_with_inputs(launch: &Launch) -> &Stage {
         Some((stage, _, _)) => stage,
         None => &spec.stages[0],
     }
+}
+
+/// Catches up with the cluster's copy of the inventory, if the state folder has been lost or restored since that.
+fn read_inventory_back(step: &StepContext, inventory: &mut Inventory) -> Fallible<()> {
+    let Some(summary) = step.summary().read(step, inventory)? else { return Ok(()) };
+    if read_back::catch_up(step.api(), inventory, summary, step.launch().live.as_deref())? {
+        step.say("the cluster has a newer inventory of this target than the state folder, so belay goes by that");
+    }
+    Ok(())
 }
 
 /// Returns what earlier steps of this release have recorded, or else what it inherits from the live release.
@@ -137,9 +163,6 @@ fn enlist_adopted(step: &StepContext, record: &Record, inventory: &mut Inventory
 }
 
 fn attempt(step: &StepContext, state: &mut StepState) -> Fallible<Report> {
-    if step.launch().is_retried_after_outage && !state.journal().has_changed_things() {
-        check_reach(step)?;
-    }
     if let Some(question) = confirmation::question(step, state)? {
         return Ok(Report::Unconfirmed(question));
     }

@@ -13,6 +13,7 @@ use crate::model::manifest::Object;
 use crate::steps::kubernetes::ownership::claims::HeldClaims;
 use crate::steps::kubernetes::state::inventory::Part;
 use crate::steps::kubernetes::state::record::{Entry, StepName};
+use crate::steps::kubernetes::summary::keeper::SummaryKeeper;
 use crate::system::cluster::{Access, Address, Api};
 use crate::system::progress::{Fallible, Observer};
 
@@ -45,6 +46,12 @@ pub fn apply_timeout(inputs: &Renderer) -> Fallible<Duration> {
     Ok(inputs.period("apply_timeout")?.unwrap_or(USUAL_APPLY_TIMEOUT))
 }
 
+/// What a step looks after in its cluster, besides the target's objects.
+pub struct Custody<'a> {
+    pub claims: HeldClaims<'a>,
+    pub summary: SummaryKeeper,
+}
+
 /// The fixed facts of one attempt at a step.
 #[derive(Clone, Copy)]
 pub struct StepContext<'a> {
@@ -54,6 +61,7 @@ pub struct StepContext<'a> {
     api: &'a Api<'a>,
     namespace: &'a str,
     claims: &'a HeldClaims<'a>,
+    summary: &'a SummaryKeeper,
     target: &'a TargetId,
     release: ReleaseId,
     is_dry_run: bool,
@@ -67,11 +75,12 @@ impl<'a> StepContext<'a> {
         host: &'a Host<'a>,
         inputs: &'a Renderer<'a>,
         connection: &'a Connection<'a>,
-        claims: &'a HeldClaims<'a>,
+        custody: &'a Custody<'a>,
         target: &'a TargetId,
         began: Time,
     ) -> Fallible<Self> {
         let Connection { api, namespace } = connection;
+        let Custody { claims, summary } = custody;
         let release = launch.release.unwrap_or_default().id;
         let is_dry_run = inputs.flag("only_dry_run")?;
         Ok(Self {
@@ -81,6 +90,7 @@ impl<'a> StepContext<'a> {
             api,
             namespace,
             claims,
+            summary,
             target,
             release,
             is_dry_run,
@@ -127,6 +137,10 @@ impl<'a> StepContext<'a> {
 
     pub fn claims(&self) -> &'a HeldClaims<'a> {
         self.claims
+    }
+
+    pub fn summary(&self) -> &'a SummaryKeeper {
+        self.summary
     }
 
     pub fn target(&self) -> &'a TargetId {

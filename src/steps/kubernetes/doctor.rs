@@ -20,8 +20,14 @@ struct Permission {
 
 const TO_DEPLOY: &[Permission] = &[
     Permission { verb: "patch", group: "apps", resource: "deployments" },
-    Permission { verb: "patch", group: "", resource: "configmaps" },
     Permission { verb: "list", group: "", resource: "pods" },
+];
+
+const TO_KEEP_SUMMARIES: &[Permission] = &[
+    Permission { verb: "get", group: "", resource: "configmaps" },
+    Permission { verb: "create", group: "", resource: "configmaps" },
+    Permission { verb: "patch", group: "", resource: "configmaps" },
+    Permission { verb: "delete", group: "", resource: "configmaps" },
 ];
 
 const TO_RUN_PODS: &[Permission] = &[
@@ -174,21 +180,33 @@ impl ClusterUse {
             // Any answer will do, to show that the cluster is there.
             api.is_allowed("get", "", "pods", namespace)?;
         }
-        let mut lacking = Vec::new();
-        for Permission { verb, group, resource } in self.permissions {
-            if !api.is_allowed(verb, group, resource, namespace)? {
-                lacking.push(format!("{verb} {resource}"));
-            }
-        }
-
         let subject = self.cluster.label();
-        if lacking.is_empty() {
-            let detail = format!("{} answers, for the namespace `{namespace}`", api.server());
-            return Ok(Check::ok("cluster", subject, detail));
+        if let Some(lacking) = lacking(&api, namespace, self.permissions)? {
+            let detail =
+                format!("in the namespace `{namespace}` belay may not {lacking}; give its account a role that may");
+            return Ok(Check::failed("cluster", subject, detail));
         }
-        let lacking = lacking.join(", ");
-        let detail =
-            format!("in the namespace `{namespace}` belay may not {lacking}; give its account a role that may");
-        Ok(Check::failed("cluster", subject, detail))
+        if self.permissions == TO_DEPLOY
+            && let Some(lacking) = lacking(&api, namespace, TO_KEEP_SUMMARIES)?
+        {
+            let detail = format!(
+                "in the namespace `{namespace}` belay may not {lacking}, so it cannot deploy ConfigMaps or keep its \
+                 targets' summaries there; if the state folder is lost, the cluster cannot tell it which releases are \
+                 live or what to prune; give its account a role that may"
+            );
+            return Ok(Check::warning("cluster", subject, detail));
+        }
+        Ok(Check::ok("cluster", subject, format!("{} answers, for the namespace `{namespace}`", api.server())))
     }
+}
+
+/// Lists the permissions that the account lacks, if there are any.
+fn lacking(api: &Api, namespace: &str, permissions: &[Permission]) -> Fallible<Option<String>> {
+    let mut lacking = Vec::new();
+    for Permission { verb, group, resource } in permissions {
+        if !api.is_allowed(verb, group, resource, namespace)? {
+            lacking.push(format!("{verb} {resource}"));
+        }
+    }
+    Ok(if lacking.is_empty() { None } else { Some(lacking.join(", ")) })
 }

@@ -25,6 +25,7 @@ mod rollback;
 mod runner;
 mod state;
 mod strategies;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod traffic;

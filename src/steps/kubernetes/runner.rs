@@ -6,7 +6,9 @@ use std::io;
 use std::path::PathBuf;
 
 use super::kind::{KubernetesStep, TAG};
-use super::observe::drift::{self, Inspection, Listings};
+use super::observe::drift::{self, Inspection};
+use super::observe::listings::Listings;
+use super::observe::look::{self, Round};
 use super::previewer::KubernetesPreviewer;
 use super::remove::plan::Removal;
 use super::render::kept_files::{copies_folder, copies_of};
@@ -20,6 +22,7 @@ use crate::model::entities::{ManifestKind, Step};
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::DeploymentSpec;
 use crate::runner::{Attempt, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
+use crate::runner::{Cache, Sighting};
 use crate::runner::{Check, ExaminedStep, Previewer, ScriptAccess, ScriptContext, StepRunner, remove_all};
 use crate::system::cluster::self_contained;
 use crate::system::progress::Fallible;
@@ -145,6 +148,10 @@ impl StepRunner for KubernetesRunner {
         let listings = observation.of_round.entry::<Listings>();
         *last = drift::inspect(&Host::new(resources), release, checks, last.take(), listings)?;
         Ok(last.as_ref().map(|inspection| inspection.found.clone()))
+    }
+
+    fn look(&self, resources: &Resources, candidate: &Release, round: &mut Cache) -> Fallible<Sighting> {
+        look::look(&Host::new(resources), candidate, round.entry::<Round>())
     }
 
     fn plan_removal(

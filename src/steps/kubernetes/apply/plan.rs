@@ -101,6 +101,9 @@ pub fn takeovers(inventory: &Inventory, release: ReleaseId, noted: &[Object], ch
 /// An object that the inventory lists may still be a stranger, as when the target has moved to another cluster.
 fn is_takeover(inventory: &Inventory, release: ReleaseId, key: &Key, live: &Value) -> bool {
     let Some(item) = inventory.item(key) else { return true };
+    if item.is_older_than_state(release) {
+        return true;
+    }
     let is_own = annotated_owner(live).is_some_and(|owner| inventory.counts_as_own(key, owner));
     item.last != release && !is_own && !item.is_applied_as(live)
 }

@@ -50,6 +50,7 @@ impl<'a> Writer<'a> {
 
         if plan::needs_namespace(changes, self.step.namespace()) {
             make_namespace(self.step)?;
+            self.step.summary().write_ahead(self.step, self.inventory);
         }
         Ok(())
     }
@@ -76,6 +77,8 @@ impl<'a> Writer<'a> {
     /// Writes objects that later ones may depend on, such as CRDs and Namespaces, and waits until they can be used.
     fn write_tier(&mut self, changes: &mut [Change]) -> Fallible<()> {
         let api = self.step.api();
+        // The tier before may have made the namespace that the summary goes in.
+        self.step.summary().write_ahead(self.step, self.inventory);
         for change in changes.iter_mut().filter(|change| change.outcome() == DryRunOutcome::Untried) {
             dry_run::read_again(api, change)?;
             let outcome = match dry_run::try_now(api, change) {

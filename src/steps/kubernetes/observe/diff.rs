@@ -12,6 +12,7 @@ use crate::steps::kubernetes::render::Renderer;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part};
 use crate::steps::kubernetes::state::record::Entry;
 use crate::steps::kubernetes::strategies::colours::colour_of;
+use crate::steps::kubernetes::summary::{self, read_back};
 use crate::system::cluster::{self, Api};
 use crate::system::progress::{Fallible, Unobserved};
 use crate::system::state_folder::StateFolder;
@@ -26,7 +27,13 @@ pub enum SecretValues {
 /// Compares a preview with its cluster. With the daemon's state, it also finds what would be pruned.
 pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateFolder>) -> Fallible<Vec<Difference>> {
     let Connection { api, namespace } = Connection::open(renderer, None, &Unobserved, Duration::ZERO)?;
-    let inventory = state.and_then(|folder| Inventory::load(folder, target).ok()).unwrap_or_default();
+    let mut inventory = Inventory::default();
+    if let Some(folder) = state {
+        inventory = Inventory::load(folder, target).unwrap_or_default();
+        if let Some(summary) = summary::read(&api, inventory.owner(), &namespace)? {
+            read_back::catch_up(&api, &mut inventory, summary, None)?;
+        }
+    }
     let entries = desired::pending(renderer, &api, &namespace, 0)?;
     compare(&api, &entries, &inventory, SecretValues::Unknown)
 }

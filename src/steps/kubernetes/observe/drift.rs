@@ -1,11 +1,10 @@
 //! Finds how a target's objects have drifted from its live release, and which are unhealthy.
 
-use std::collections::HashMap;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::desired;
+use super::listings::Listings;
 use crate::engine::{Release, StageContext};
 use crate::model::manifest::diff::Drifted;
 use crate::model::manifest::health::{Health, HealthChecks, Trouble};
@@ -15,9 +14,10 @@ use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::ownership::annotated_owner;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::record::{Entry, Record, awaited};
+use crate::steps::kubernetes::summary::read_back;
 use crate::steps::kubernetes::traffic::weights::is_detoured;
 use crate::system::cluster::{self, Address, Api};
-use crate::system::progress::{Fallible, Fault};
+use crate::system::progress::Fallible;
 use crate::system::secrets::Masker;
 
 /// A shorter value of a Secret, such as `true` or `admin`, would be masked in ordinary words.
@@ -42,17 +42,20 @@ pub fn inspect(
     last: Option<Inspection>,
     listings: &mut Listings,
 ) -> Fallible<Option<Inspection>> {
-    let inventory = Inventory::for_release(host.folder, release)?;
+    let mut inventory = Inventory::for_release(host.folder, release)?;
     let api = host.connect(&StageContext::of_release(release), inventory.context())?.api;
     if let Some(last) = last
         && last.checks == *checks
-        && listings.versions(&api, last.versions.iter().map(|(address, _)| address.clone()))? == last.versions
+        && versions_of(&api, listings, last.versions.iter().map(|(address, _)| address.clone()))? == last.versions
     {
         return Ok(Some(last));
     }
+    if !host.folder.applied(release.id).exists() {
+        read_back::for_release(host, &api, release, &mut inventory)?;
+    }
     let Some(mut record) = desired::record_of(host, release, &inventory)? else { return Ok(None) };
     record.retain_entries(Entry::is_kept_up);
-    let versions = listings.versions(&api, record.entries().iter().map(|entry| Address::of(&entry.object)))?;
+    let versions = versions_of(&api, listings, record.entries().iter().map(|entry| Address::of(&entry.object)))?;
 
     let mut found = Condition { drifted: find_drift(&api, &inventory, &record, &versions)?, ..Condition::default() };
     for address in awaited(record.entries()) {
@@ -135,64 +138,11 @@ fn secrets_of(host: &Host, release: &Release, record: &Record) -> Vec<String> {
     secrets
 }
 
-/// One round's lists of objects, so that targets which share a kind and a namespace cost one request.
-#[derive(Default)]
-pub struct Listings {
-    /// The resource version of each object, by its name.
-    versions: HashMap<Collection, HashMap<String, String>>,
-    /// Why a server did not answer, so that it is asked only once in a round.
-    unreachable: HashMap<String, String>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Collection {
-    server: String,
-    api_version: String,
-    kind: String,
-    namespace: String,
-}
-
-impl Listings {
-    fn versions(&mut self, api: &Api, addresses: impl Iterator<Item = Address>) -> Fallible<Versions> {
-        let mut versions = Vec::new();
-        for address in addresses {
-            let version = self.version(api, &address)?;
-            versions.push((address, version));
-        }
-        Ok(versions)
+fn versions_of(api: &Api, listings: &mut Listings, addresses: impl Iterator<Item = Address>) -> Fallible<Versions> {
+    let mut versions = Vec::new();
+    for address in addresses {
+        let version = listings.find(api, &address)?.map(|listed| listed.resource_version);
+        versions.push((address, version));
     }
-
-    fn version(&mut self, api: &Api, address: &Address) -> Fallible<Option<String>> {
-        let key = &address.key;
-        let collection = Collection {
-            server: api.server(),
-            api_version: address.api_version.clone(),
-            kind: key.kind.clone(),
-            namespace: key.namespace.clone(),
-        };
-        if let Some(problem) = self.unreachable.get(&collection.server) {
-            return Err(Fault::Unreachable(problem.clone()));
-        }
-        if let Some(known) = self.versions.get(&collection) {
-            return Ok(known.get(&key.name).cloned());
-        }
-        let listed = match api.list_metadata(address, &[]) {
-            Ok(listed) => listed,
-            Err(fault) if fault.code() == Some(403) => return Ok(api.get(address)?.as_ref().map(resource_version)),
-            Err(Fault::Unreachable(problem)) => {
-                self.unreachable.insert(collection.server, problem.clone());
-                return Err(Fault::Unreachable(problem));
-            }
-            Err(fault) => return Err(fault),
-        };
-        let known = self.versions.entry(collection).or_default();
-        for object in &listed {
-            known.insert(text(&object["metadata"]["name"]).to_owned(), resource_version(object));
-        }
-        Ok(known.get(&key.name).cloned())
-    }
-}
-
-fn resource_version(object: &Value) -> String {
-    text(&object["metadata"]["resourceVersion"]).to_owned()
+    Ok(versions)
 }

@@ -3,7 +3,10 @@
 pub mod desired;
 pub mod diff;
 pub mod drift;
+pub mod listings;
+pub mod look;
 mod pods;
+mod workloads;
 
 use crate::model::manifest::Object;
 use crate::steps::kubernetes::state::record::Entry;

@@ -15,6 +15,7 @@ use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::state::inventory::{Inventory, owner_name};
+use crate::steps::kubernetes::summary;
 use crate::system::cluster::Api;
 use crate::system::progress::Fallible;
 
@@ -90,7 +91,7 @@ pub fn take_from(step: &StepContext, inventory: &Inventory, other: &str, key: &K
         return Ok(());
     }
     let theirs = Inventory::of_owner(step.host().folder, other)?;
-    if theirs.is_none() && !step.claims().has_claims_of(other) {
+    if theirs.is_none() && !step.claims().has_claims_of(other) && !is_yet_to_be_read_back(step, other, key)? {
         let problem = format!("{key} belongs to the target {other}, which this belay does not know");
         let hint = format!("if nothing deploys that any more, remove the annotation `{OWNER}` from the object");
         return Err(format!("{place}: {problem}; {hint}").into());
@@ -106,6 +107,17 @@ pub fn take_from(step: &StepContext, inventory: &Inventory, other: &str, key: &K
     }
     step.say(&format!("taking {key} over from {other}"));
     Ok(())
+}
+
+/// Tells whether `other` is a target of this commit that was deployed before the state folder was lost.
+fn is_yet_to_be_read_back(step: &StepContext, other: &str, key: &Key) -> Fallible<bool> {
+    let commit = step.claims().commit(step.host(), step.snapshot())?;
+    let mut targets = commit.revision().healthy_plans().flat_map(|plan| &plan.jobs).flat_map(|job| &job.target);
+    if !targets.any(|target| owner_name(target) == other) {
+        return Ok(false);
+    }
+    let namespace = if key.namespace.is_empty() { step.namespace() } else { &key.namespace };
+    Ok(summary::read(step.api(), other, namespace)?.is_some())
 }
 
 fn has_given_up(step: &StepContext, other: &str, theirs: Option<&Inventory>, key: &Key) -> Fallible<bool> {

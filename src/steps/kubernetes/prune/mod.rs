@@ -30,10 +30,9 @@ use crate::system::progress::Fallible;
 
 /// The step that belay adds after every release.
 pub fn tidy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
-    let has_become_live = step.launch().live.as_ref().is_some_and(|live| live.id == step.release());
-    if !has_become_live {
+    let Some(live) = step.launch().live.as_ref().filter(|live| live.id == step.release()) else {
         return tidy_after_failure(step, state);
-    }
+    };
     if !step.host().folder.applied(step.release()).exists() {
         state.save_record(step)?;
     }
@@ -51,7 +50,7 @@ pub fn tidy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         state.inventory_mut().take_pinned();
     }
     state.inventory_mut().settle(step.release(), step.snapshot());
-    state.save_inventory(step)?;
+    step.summary().write_live(step, state.inventory_mut(), live)?;
     pruned
 }
 

@@ -34,6 +34,7 @@ pub fn remove(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     Deleter::new(step, state).delete_where(|_| true)?;
     HookRunner::new(step, state).run(hooks, Moment::AfterRemoval)?;
     HookRunner::new(step, state).delete_all(&all_hooks)?;
+    step.summary().delete(step, state.inventory_mut());
     state.inventory_mut().forget_settled();
     state.save_inventory(step)
 }

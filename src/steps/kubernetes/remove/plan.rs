@@ -21,6 +21,7 @@ use crate::steps::kubernetes::ownership::Ownership;
 use crate::steps::kubernetes::ownership::names::{is_named_after, is_same_object};
 use crate::steps::kubernetes::prune::keep::Kept;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part};
+use crate::steps::kubernetes::summary::read_back;
 use crate::system::cluster::Api;
 use crate::system::progress::Fallible;
 
@@ -78,6 +79,7 @@ impl Removal {
         let mut removal = Self::empty(release);
         removal.is_observed = true;
         removal.cluster.server = Some(api.server());
+        read_back::for_release(host, api, release, &mut inventory)?;
         if inventory.has_yet_to_list(release) {
             for entry in desired::record_of(host, release, &inventory)?.unwrap_or_default().entries() {
                 inventory.enlist_adopted(entry, release.id, None);

@@ -303,6 +303,12 @@ impl Renderer<'_> {
         self.placement().namespace()
     }
 
+    /// Returns the primary artifact's image without its tag, which may be known when the tag is not.
+    pub fn primary_image(&self) -> Option<String> {
+        let artifact = self.spec.service.as_ref()?.artifacts.get("primary")?;
+        self.evaluator.optional_text(artifact.image.as_ref()).ok()?
+    }
+
     pub fn own_release(&self) -> Fallible<String> {
         self.placement().target_release()
     }

@@ -8,6 +8,7 @@ use crate::engine::PUT_BACK;
 use crate::model::manifest::pods;
 use crate::steps::kubernetes::apply::wait;
 use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::helm::history::HelmRevision;
 use crate::steps::kubernetes::helm::revisions::RevisionMaker;
 use crate::steps::kubernetes::helm::{guard, history};
 use crate::steps::kubernetes::render::HelmRelease;
@@ -47,8 +48,11 @@ pub fn undo(step: &StepContext, state: &mut StepState, helm_releases: &BTreeSet<
 /// release did not have before stays in the inventory.
 fn give_release_back(step: &StepContext, state: &mut StepState, release: &HelmRelease) -> Fallible<()> {
     let revisions = history::list(step.api(), release)?;
-    let Some(found) = revisions.iter().rfind(|revision| revision.owner_label().is_empty() && revision.has_succeeded())
-    else {
+    // A state that has been lost may have made revisions too.
+    let read_back = state.inventory().chart(release).and_then(|chart| chart.revisions.get(&NO_RELEASE)).copied();
+    let was_there_before =
+        |revision: &HelmRevision| revision.owner_label().is_empty() || Some(revision.number) == read_back;
+    let Some(found) = revisions.iter().rfind(|revision| was_there_before(revision) && revision.has_succeeded()) else {
         return Ok(());
     };
     let mut returning = Vec::new();

@@ -43,7 +43,7 @@ pub fn roll_back(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     if step.host().folder.applied(to.id).exists() {
         state.inventory_mut().settle(to.id, to.origin.commit.tree);
     }
-    state.save_inventory(step)?;
+    step.summary().write_live(step, state.inventory_mut(), to)?;
     secrets_settled.and(claims_settled)
 }
 

@@ -73,7 +73,7 @@ fn install_history(step: &StepContext, inventory: &Inventory) -> Fallible<Instal
         let revisions = history::list(step.api(), &step.helm_release()?)?;
         install_history.has_revisions = Some(!revisions.is_empty());
     }
-    for item in inventory.items().iter().filter(|item| !item.was_adopted) {
+    for item in inventory.items().iter().filter(|item| !item.was_adopted && !item.is_older_than_state(step.release())) {
         let has_been_live = step.launch().live.as_ref().is_some_and(|live| item.first <= live.id);
         if item.is_inherited || has_been_live {
             install_history.settled.insert(item.key().clone());

@@ -74,7 +74,7 @@ pub fn apply_manifests(step: &StepContext, state: &mut StepState) -> Fallible<()
 }
 
 /// A Service that names no colour keeps the one that blue-green has given it.
-fn keep_live_colour(api: &Api, service: &mut Object) -> Fallible<()> {
+pub fn keep_live_colour(api: &Api, service: &mut Object) -> Fallible<()> {
     let live = api.get(&Address::of(service))?.unwrap_or_default();
     if let Some(colour) = live["spec"]["selector"].get(COLOUR)
         && service.body["spec"]["selector"][COLOUR].is_null()

@@ -28,6 +28,10 @@ pub fn is_detoured(live: &Value) -> bool {
     manifest::entries(&live["metadata"]["annotations"]).any(|(name, _)| name.starts_with(MARK))
 }
 
+pub fn is_detoured_by(live: &Value, owner: &str) -> bool {
+    live["metadata"]["annotations"][format!("{MARK}{}", owner_label(owner))] == owner
+}
+
 pub struct RouteEditor<'a> {
     step: &'a StepContext<'a>,
     journal: &'a mut Journal,

@@ -2,6 +2,7 @@
 //!
 //! It is written before the cluster is, so a crash leaves too much in it and never too little.
 
+mod cluster_copy;
 mod renames;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
+pub use self::cluster_copy::{ClusterCopy, Renumbering};
 use self::renames::{Inheritance, Predecessor};
 use super::record::{Entry, Record};
 use crate::base::snapshot::{ObjectId, RefName};
@@ -21,6 +23,7 @@ use crate::model::manifest::routes::Provider;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::ownership::annotated_owner;
 use crate::steps::kubernetes::render::{Applier, HelmRelease};
+use crate::steps::kubernetes::summary::Place;
 use crate::system::cluster::Address;
 use crate::system::files::{self, write_durably};
 use crate::system::progress::Fallible;
@@ -46,6 +49,12 @@ pub struct Inventory {
     charts: Vec<ChartHistory>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     predecessors: Vec<Predecessor>,
+    /// How often it has been saved. The copy in the cluster has a higher one only if the state folder is behind.
+    #[serde(default)]
+    generation: u64,
+    /// Where the target may have a summary. There are several only while it moves.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    summary_places: BTreeSet<Place>,
     #[serde(skip)]
     inheritance: Inheritance,
     /// Whether it is a copy that describes a cluster which the target is leaving, and so is never stored.
@@ -92,6 +101,11 @@ impl Item {
 
     pub fn is_in(&self, release: &HelmRelease) -> bool {
         self.helm.as_ref() == Some(release)
+    }
+
+    /// Tells whether it was read back from the cluster with no release to restore, so that `release` takes it over.
+    pub fn is_older_than_state(&self, release: ReleaseId) -> bool {
+        self.last == NO_RELEASE && release != NO_RELEASE
     }
 
     /// Tells whether `live` is known to be another object of the same name.
@@ -240,7 +254,8 @@ impl Inventory {
         Self::readable(folder).filter(|other| other.owner != self.owner && other.items.iter().any(is_shared)).collect()
     }
 
-    /// Stores the inventory, with the context and the ref that the step deploys through.
+    /// Stores the inventory, with the context and the ref that the step deploys through. The target's summary in the
+    /// cluster follows.
     pub fn save(&mut self, step: &StepContext) -> Fallible<()> {
         if self.is_copy {
             return Ok(());
@@ -251,7 +266,11 @@ impl Inventory {
         }
         self.context = Some(context.clone());
         self.git_ref = Some(step.launch().context.origin.git_ref.clone());
-        self.write(step.host().folder)
+        self.generation = self.generation.saturating_add(1);
+        self.summary_places.insert(step.summary().place().clone());
+        self.write(step.host().folder)?;
+        step.summary().write_ahead(step, self);
+        Ok(())
     }
 
     fn write(&self, folder: &StateFolder) -> Fallible<()> {
@@ -356,6 +375,10 @@ impl Inventory {
 
     /// Lists an object that came with `--adopt`, and so has none of belay's annotations.
     pub fn enlist_adopted(&mut self, entry: &Entry, by: ReleaseId, uid: Option<String>) {
+        // The cluster's copy knows more of it.
+        if self.item(&entry.key()).is_some_and(|item| !item.is_inherited) {
+            return;
+        }
         let item = self.replace_item(entry, true, by);
         self.items.push(Item { uid, is_unmarked: true, ..item });
     }
@@ -365,7 +388,9 @@ impl Inventory {
         let address = Address::of(&entry.object);
         let earlier = self.items.extract_if(.., |item| *item.key() == address.key).last();
         let (first, was_adopted, found_config_hash) = match earlier {
-            Some(earlier) if exists => (earlier.first, earlier.was_adopted, earlier.found_config_hash),
+            Some(earlier) if exists && !earlier.is_older_than_state(by) => {
+                (earlier.first, earlier.was_adopted, earlier.found_config_hash)
+            }
             _ => (by, exists, None),
         };
         Item {
