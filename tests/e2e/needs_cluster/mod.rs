@@ -31,6 +31,7 @@ mod rolling;
 mod rotation;
 mod steps;
 mod strategies;
+mod summary;
 mod verifying;
 
 use std::ops::Deref;
@@ -215,9 +216,10 @@ impl Cluster {
         serde_json::from_str(&self.admin(&format!("kubectl get {object} -o json --show-managed-fields"))).unwrap()
     }
 
-    /// Lists objects as `kind/name`, without those that Kubernetes puts in every namespace.
+    /// Lists objects as `kind/name`, without targets' summaries and what Kubernetes puts in every namespace.
     fn objects(&self) -> Vec<String> {
-        let names = self.admin("kubectl get deployments,services,configmaps,serviceaccounts -o name");
+        let names =
+            self.admin("kubectl get deployments,services,configmaps,serviceaccounts -l '!belay/summary' -o name");
         let is_default = |name: &str| name.ends_with("/default") || name.ends_with("/kube-root-ca.crt");
         names.lines().filter(|name| !is_default(name)).map(|name| name.replace(".apps", "")).collect()
     }

@@ -29,7 +29,9 @@ impl Cluster {
     }
 
     fn uids(&self) -> String {
-        self.admin("kubectl get deployments,services,configmaps -o 'jsonpath={.items[*].metadata.uid}'")
+        self.admin(
+            "kubectl get deployments,services,configmaps -l '!belay/summary' -o 'jsonpath={.items[*].metadata.uid}'",
+        )
     }
 
     fn approve_last(&self) {

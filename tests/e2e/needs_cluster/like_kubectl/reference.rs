@@ -76,7 +76,9 @@ impl<'a> Reference<'a> {
     }
 
     fn objects_in(&self, namespace: &str) -> BTreeMap<String, Fields> {
-        let listed = self.cluster.admin(&format!("command kubectl -n {namespace} get {} -o json", self.kinds));
+        let listed = self
+            .cluster
+            .admin(&format!("command kubectl -n {namespace} get {} -l '!belay/summary' -o json", self.kinds));
         let listed: Value = serde_json::from_str(&listed.replace(namespace, "NAMESPACE")).unwrap();
         let mut objects = BTreeMap::new();
         for object in list(&listed["items"]) {
