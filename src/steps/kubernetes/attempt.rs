@@ -129,13 +129,24 @@ fn own_record(launch: &Launch, host: &Host) -> Fallible<Option<Record>> {
 }
 
 fn inherited_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Option<Record> {
-    match desired::record_of(host, launch.live.as_ref()?, inventory) {
+    match live_record(launch, host, inventory) {
         Ok(record) => record.map(Record::inherited),
         Err(fault) => {
             host.tools.observer.say(&format!("warning: {fault}"));
             None
         }
     }
+}
+
+fn live_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Fallible<Option<Record>> {
+    let Some(live) = &launch.live else { return Ok(None) };
+    let Some(record) = desired::record_of(host, live, inventory)? else { return Ok(None) };
+    // A release is rendered in the colour that serves. After a swap, a rollback would no longer find its own.
+    let is_rendered = record.is_deployed_by(live.id) && !host.folder.applied(live.id).exists();
+    if is_rendered && launch.role == Role::Deploy && record.entries().iter().any(|entry| entry.side.is_some()) {
+        record.save_as(host, live.id)?;
+    }
+    Ok(Some(record))
 }
 
 /// Lists the objects that `--adopt` took to be live, which have never been through the inventory.

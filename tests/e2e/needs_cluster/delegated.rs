@@ -29,6 +29,7 @@ fn one_delegate_deploys_and_another_rolls_back_while_the_daemon_has_no_kubeconfi
     cluster.ends(&[EXTRA, &service("crash", "two")].concat(), "rolled-back");
     cluster.serves("1 one");
     assert_eq!(cluster.objects(), USUAL_OBJECTS);
+    assert_eq!(cluster.summary_line(), "1 true api,api,api,key");
     // A rollback keeps the current value of a secret, which is now the second delegate's.
     assert_eq!(cluster.admin("kubectl get secret key -o jsonpath={.data.key} | base64 -d"), "only-second-has-it");
 

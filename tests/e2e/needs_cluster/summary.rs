@@ -38,7 +38,7 @@ impl Cluster {
 
     /// Says which version the summary names, whether that is current, and which objects it lists.
     #[track_caller]
-    fn summary_line(&self) -> String {
+    pub fn summary_line(&self) -> String {
         let summary = self.summary();
         let items = list(&summary["inventory"]["items"]).iter();
         let mut names: Vec<&str> = items.map(|item| item["address"]["name"].as_str().unwrap()).collect();
@@ -215,7 +215,7 @@ fn an_account_that_may_not_keep_a_summary_still_deploys_and_doctor_says_what_is_
     assert_has(&cluster.last_log(), "the target's summary in the cluster is not up to date");
     assert_eq!(cluster.objects(), ["serviceaccount/extra", "serviceaccount/narrow"]);
     assert_has(
-        &cluster.belay(&["doctor"]).ok(),
+        &cluster.belay(&["doctor", "--repo", "."]).ok(),
         "if the state folder is lost, the cluster cannot tell it which releases",
     );
 }
