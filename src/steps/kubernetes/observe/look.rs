@@ -1,17 +1,17 @@
 //! Finds out what is on a target whose state is new, restored or rebuilt: from its summary, or else by comparing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::desired;
 use super::listings::{Collection, Listings, last_change_by};
-use super::workloads::Workloads;
+use super::workloads::{Workload, Workloads, common_version};
 use crate::base::time::Time;
 use crate::engine::{Release, StageContext};
 use crate::model::entities::ManifestKind;
-use crate::model::manifest::{Key, text};
+use crate::model::manifest::{Key, pods, text};
 use crate::runner::Sighting;
 use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::context::Connection;
@@ -19,7 +19,7 @@ use crate::steps::kubernetes::host::RepositoryFiles;
 use crate::steps::kubernetes::kind::KubernetesSpec;
 use crate::steps::kubernetes::state::inventory::{Inventory, owner_name};
 use crate::steps::kubernetes::state::record::Entry;
-use crate::steps::kubernetes::summary::format::StoredSummary;
+use crate::steps::kubernetes::summary::format::{StoredRelease, StoredSummary};
 use crate::steps::kubernetes::summary::{self, LABEL, MANAGER};
 use crate::system::cluster::{self, Address, Api};
 use crate::system::progress::{Fallible, Fault};
@@ -95,19 +95,29 @@ impl Search<'_> {
     fn run(&mut self) -> Fallible<Sighting> {
         let Some(config_map) = self.find_summary()? else { return self.compare() };
         let Some(stored) = StoredSummary::parse(&config_map, self.owner) else { return self.compare() };
-        let items = stored.inventory.iter().flat_map(|copy| &copy.items);
-        let addresses: Vec<Address> = items.map(|item| item.address.clone()).collect();
+        // Without an inventory, nothing can show that the summary is not stale.
+        let Some(inventory) = stored.inventory else { return self.compare() };
+        let addresses: Vec<Address> = inventory.items.into_iter().map(|item| item.address).collect();
         let evidence = self.weigh(&addresses, last_change_by(&config_map, &[MANAGER]))?;
         if evidence == Evidence::AllGone {
             return self.compare();
         }
+        let keys: Vec<Key> = addresses.into_iter().map(|address| address.key).collect();
         let Some(release) = stored.release else {
-            let keys: Vec<Key> = addresses.into_iter().map(|address| address.key).collect();
             return self.differs(Some(&keys), "its first deployment has not finished".to_owned());
         };
-        // Without an inventory, nothing can show that the summary is not stale.
-        let is_running = stored.is_current && stored.inventory.is_some() && evidence == Evidence::Unchanged;
-        Ok(Sighting::Summarised(Box::new(release.into_summary(self.candidate, is_running))))
+        if stored.is_current && (evidence == Evidence::ChangedSince || self.runs_another_version(&keys, &release)?) {
+            return self.compare();
+        }
+        Ok(Sighting::Summarised(Box::new(release.into_summary(self.candidate, stored.is_current))))
+    }
+
+    /// A version that a summary names may be promoted, so a workload must show it if any runs the image.
+    fn runs_another_version(&mut self, keys: &[Key], release: &StoredRelease) -> Fallible<bool> {
+        let Some(version) = release.primary_version() else { return Ok(false) };
+        let Some(image) = self.image.clone() else { return Ok(false) };
+        let own = self.own_workloads(Some(keys), &image)?;
+        Ok(!own.is_empty() && !own.iter().any(|workload| workload.runs_version(&image, version)))
     }
 
     fn find_summary(&mut self) -> Fallible<Option<Value>> {
@@ -220,15 +230,25 @@ impl Search<'_> {
 
     /// `keys` are the target's objects, if those are known.
     fn differs(&mut self, keys: Option<&[Key]>, detail: String) -> Fallible<Sighting> {
-        let Some(image) = &self.image else { return Ok(Sighting::Differs { version: None, detail }) };
-        let Round { listings, workloads, .. } = &mut *self.round;
-        let mut namespaces: Vec<&str> = keys.unwrap_or_default().iter().map(|key| key.namespace.as_str()).collect();
-        namespaces.push(self.namespace);
-        namespaces.sort_unstable();
-        namespaces.dedup();
+        let Some(image) = self.image.clone() else { return Ok(Sighting::Differs { version: None, detail }) };
+        let mut own = self.own_workloads(keys, &image)?;
+        // Services may share an image. Without the manifests, only a name can tell their workloads apart.
+        let service = &self.candidate.target.service;
+        if keys.is_none() && own.iter().any(|workload| workload.key.name == *service) {
+            own.retain(|workload| workload.key.name == *service);
+        }
+        Ok(Sighting::Differs { version: common_version(&own, &image), detail })
+    }
 
+    /// Lists the workloads that run an image and are among `keys`, or without those, in the target's namespace.
+    fn own_workloads(&mut self, keys: Option<&[Key]>, image: &str) -> Fallible<Vec<Workload>> {
+        let namespaces: BTreeSet<&str> = match keys {
+            Some(keys) => keys.iter().filter(|key| pods::is_workload(key)).map(|key| key.namespace.as_str()).collect(),
+            None => BTreeSet::from([self.namespace]),
+        };
+        let Round { listings, workloads, .. } = &mut *self.round;
         let mut own = Vec::new();
-        for namespace in namespaces.into_iter().filter(|namespace| !namespace.is_empty()) {
+        for namespace in namespaces {
             for workload in workloads.in_namespace(listings, self.api, namespace)?.unwrap_or_default() {
                 let is_named = keys.is_none_or(|keys| keys.contains(&workload.key));
                 if is_named && workload.may_belong_to(self.owner) && workload.runs(image) {
@@ -236,11 +256,6 @@ impl Search<'_> {
                 }
             }
         }
-        // Services may share an image. Without the manifests, only a name can tell their workloads apart.
-        let service = &self.candidate.target.service;
-        if keys.is_none() && own.iter().any(|workload| workload.key.name == *service) {
-            own.retain(|workload| workload.key.name == *service);
-        }
-        Ok(Sighting::Differs { version: super::workloads::common_version(&own, image), detail })
+        Ok(own)
     }
 }

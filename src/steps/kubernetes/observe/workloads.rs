@@ -70,6 +70,11 @@ impl Workload {
     pub fn runs(&self, path: &str) -> bool {
         self.images.iter().any(|image| version_in(image, path).is_some())
     }
+
+    /// A manifest may add to an artifact's tag, as in `1.4-alpine`.
+    pub fn runs_version(&self, path: &str, version: &str) -> bool {
+        self.images.iter().filter_map(|image| version_in(image, path)).any(|running| running.contains(version))
+    }
 }
 
 /// Returns the version of the image `path`, if the workloads agree on one.

@@ -143,11 +143,17 @@ impl StoredRelease {
         self.started == release.started && self.commit == release.origin.commit.id
     }
 
+    /// Returns the primary artifact's tag, or else its digest.
+    pub fn primary_version(&self) -> Option<&str> {
+        let Promoted { tag, digest } = self.versions.get("primary")?;
+        [tag, digest].into_iter().map(String::as_str).find(|version| !version.is_empty())
+    }
+
     pub fn live_since(&self) -> Time {
         self.live_since
     }
 
-    /// Returns what the daemon is told. `is_running` says whether the cluster bears the summary out.
+    /// Returns what the daemon is told. `is_running` says whether the target still runs the release.
     ///
     /// A release whose inputs are not all known could not be deployed again as it was, so it does not count as current.
     pub fn into_summary(mut self, candidate: &Release, is_running: bool) -> Summary {

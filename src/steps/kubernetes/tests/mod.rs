@@ -3,6 +3,7 @@
 mod applying;
 mod pruning;
 mod restoring;
+mod summaries;
 
 use serde_json::json;
 
