@@ -68,6 +68,7 @@ pub fn export(
     let mut history = daemon.store.audit().latest_after(link.last_audit_entry, MOST_ENTRIES)?;
     let last_audit_entry = history.last().map_or(link.last_audit_entry, |entry| entry.id);
     history.retain(|entry| history::is_recorded(&entry.action));
+    history::name_authors(&mut history, targets.values().flatten().flat_map(|update| &update.releases));
 
     let header = Header {
         format: FORMAT,

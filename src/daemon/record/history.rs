@@ -1,16 +1,37 @@
 //! Writes the message of a commit of the record, so that `git log` is a history of deployments.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use crate::base::text::printable;
 use crate::daemon::store::AuditEntry;
+use crate::engine::{Release, ReleaseId, Trigger};
 
 /// The most entries that one message tells of.
 pub const MOST_ENTRIES: usize = 2000;
+/// The actor of what no person has asked for.
+const NOBODY: &str = "belay";
 const LONGEST_SUBJECT: usize = 100;
 const LONGEST_LINE: usize = 300;
 
 /// Tells whether an entry of the audit trail is about something that the record holds.
 pub fn is_recorded(action: &str) -> bool {
     !matches!(action, "login" | "end-login" | "test-notification")
+}
+
+/// Names the commit's author in each entry about a release that a push has made, as nobody else has asked for it.
+pub fn name_authors<'a>(entries: &mut [AuditEntry], releases: impl Iterator<Item = &'a Arc<Release>>) {
+    let pushed = releases.filter(|release| release.origin.trigger == Trigger::Push);
+    let authors: HashMap<ReleaseId, &String> =
+        pushed.map(|release| (release.id, &release.origin.commit.author)).collect();
+    for entry in entries {
+        if matches!(entry.action.as_str(), "deploy" | "fail")
+            && let Some(author) = entry.release.and_then(|release| authors.get(&release))
+            && !author.is_empty()
+        {
+            entry.actor = format!("commit by {author}");
+        }
+    }
 }
 
 /// Tells of the entries, which are oldest first. `otherwise` is the subject if there are none.
@@ -28,7 +49,7 @@ pub fn message(entries: &[AuditEntry], otherwise: &str) -> String {
     format!("{subject}{more}\n\n{}", lines.join("\n"))
 }
 
-/// Writes one line, as in `deploy api/production: release 7 (1.4.2) [alice]`.
+/// Writes one line, as in `deploy api in production: release 7 (1.4.2) [alice]`.
 fn line(entry: &AuditEntry, longest: usize) -> String {
     let mut text = format!("{} {}", entry.action, entry.concerns()).trim_end().to_owned();
     if !entry.detail.is_empty() {
@@ -37,5 +58,8 @@ fn line(entry: &AuditEntry, longest: usize) -> String {
     if text.chars().count() > longest {
         text = text.chars().take(longest).chain("...".chars()).collect();
     }
-    printable(&format!("{text} [{}]", entry.actor))
+    if entry.actor != NOBODY {
+        text = format!("{text} [{}]", entry.actor);
+    }
+    printable(&text)
 }

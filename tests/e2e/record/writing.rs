@@ -23,7 +23,15 @@ fn the_branch_shows_what_is_live_and_its_log_says_who_asked() {
     assert_has_all(&staging, &["inputs:", "pinned_versions:", "releases:", "by: alice"]);
     assert_has_all(&in_record(&sandbox, "show belay/record:README.md"), &["| `api` |", "[`7.4`]", "**paused**"]);
     let log = in_record(&sandbox, "log --format=%B belay/record");
-    assert_has_all(&log, &["release 2 (7.4) [alice]", "release 3 (7.4) [admin]", "the sale [alice]"]);
+    assert_has_all(
+        &log,
+        &[
+            "release 1 (1.0) [commit by Tester]",
+            "release 2 (7.4) [alice]",
+            "release 3 (7.4) [admin]",
+            "the sale [alice]",
+        ],
+    );
 
     let record = sandbox.text("record.git");
     let status = sandbox.json(&["status", "--record", &record]);
