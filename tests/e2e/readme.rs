@@ -13,7 +13,7 @@ pub fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
 fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     let readme = include_str!("../../README.md");
     let walk_through = readme.split("\n## ").find(|section| section.starts_with("Try it")).unwrap();
-    let [look, deploy, break_it, promote] = blocks(walk_through, "sh")[..] else {
+    let [look, deploy, break_it, promote, history] = blocks(walk_through, "sh")[..] else {
         panic!("the walk-through has changed its shape")
     };
 
@@ -60,6 +60,10 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     sandbox.write_time("01 12:01");
     assert_has(&run("belay-demo", promote).ok(), "tag set to 1.10");
     assert_eq!(price("wholesale"), "tea costs 1.00 EUR (api 1.10)");
+
+    wait_until("the record", || {
+        run("belay-demo", history).ok().contains("deploy api in wholesale: release 8 (1.10) [admin]")
+    });
 
     let token = format!("Bearer {}", run("", "belay token create ci --role deployer --env preview").ok().trim());
     let url = format!("{}/hooks/pipelines/preview", sandbox.read("belay-demo/.belay/url"));
