@@ -57,7 +57,7 @@ fn check_without_record(folder: &StateFolder) -> Option<Check> {
     }
     let names: Vec<String> = targets.iter().take(MOST_TARGETS_NAMED).map(ToString::to_string).collect();
     let detail = format!(
-        "the versions of {}, such as {}, are in the state folder and not in Git; `--record` keeps them there",
+        "the versions of {}, such as {}, are in the state folder and not in Git; `--record` puts them there",
         count(targets.len(), "target"),
         names.join(", ")
     );

@@ -167,7 +167,7 @@ impl DaemonState {
             Some(run) => Ok(run),
             None if id > 0 && self.state.lost_runs.contains(id) => Err(RejectionCode::NotFound.because(
                 format!("run {id} had ended before the state was rebuilt, and the record keeps no such run"),
-                "`git log` of the record's branch has what came of it, and `belay run` starts a new one",
+                "`git log` of the record's branch has what came of it; `belay status` shows what is live",
             )),
             None => Err(RejectionCode::NotFound.because(format!("there is no run {id}"), "`belay runs` lists them")),
         }

@@ -22,7 +22,7 @@ const OTHER_KEYS: [&str; 9] =
 
 const README_TOP: &str = "# What is live
 
-belay writes this branch, and rebuilds itself from it if it loses its disk. Do not edit it: belay takes an edit back.
+This branch is written by belay, which rebuilds itself from it after losing its disk. Do not edit it: belay takes an edit back.
 `git log` is the history of deployments, and each link leads to a target's details.
 ";
 

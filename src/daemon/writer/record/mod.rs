@@ -402,9 +402,8 @@ impl Recorder {
 
     fn warn(&mut self, message: Option<String>) {
         let Some(message) = message else { return };
-        let warning = Diagnostic::warning(Code::Source, &self.location(), message).hint(
-            "let only belay push to the record's branch; `belay pause`, `rollback` and `adopt` change what it says",
-        );
+        let warning = Diagnostic::warning(Code::Source, &self.location(), message)
+            .hint("let only belay push to the record's branch; belay's own commands change what it says");
         if !self.problems().any(|shown| *shown == warning) {
             log_problem(&warning);
         }

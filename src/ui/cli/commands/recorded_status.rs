@@ -45,7 +45,7 @@ pub fn show(record: BranchConfig, format: &FormatArgs) -> CommandResult {
     let mut listing = match read(record) {
         Ok(Some(listing)) => listing,
         Ok(None) => {
-            let hint = "`belay serve --record` writes one; give `--record-branch` if the daemon has that flag";
+            let hint = "a daemon with `--record` writes one; give `--record-branch` if the daemon has that flag";
             return Err(CommandError::new(format!("there is no record at {place}"), hint));
         }
         Err(error) => return Err(CommandError::new(error.to_string(), error.hint())),

@@ -136,7 +136,7 @@ fn print_notes(status: &queries::Status) -> io::Result<()> {
     if !status.versions_only_in_state.is_empty() {
         let targets = count(status.versions_only_in_state.len(), "target");
         output::note(&format!(
-            "the versions of {targets} are in the state folder and not in Git; `belay serve --record` keeps them there"
+            "the versions of {targets} are in the state folder and not in Git; the daemon's `--record` puts them there"
         ))?;
     }
     for rewrite in &status.rewrites {
