@@ -12,12 +12,11 @@ use crate::base::text::redact;
 use crate::daemon::git::{self, Listing, Reader, Source, SourceConfig, SourceError};
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
+use crate::daemon::store::recorded_settings::PROJECT;
 use crate::engine::RunId;
 use crate::model::entities::GitStore;
 use crate::model::plan::Revision;
 
-/// The setting that says which project the state belongs to.
-const KEY: &str = "project";
 /// How many of the latest runs' commits are looked for in a repository.
 const RUNS_SEARCHED: usize = 100;
 
@@ -45,7 +44,7 @@ impl Project {
         let watched = daemon.source.as_ref();
         let older_record =
             watched.map(|source| Self { location: source.location.clone(), origin: None, subfolder: None });
-        Ok(daemon.store.settings().get(KEY)?.or(older_record))
+        Ok(daemon.store.settings().get(PROJECT)?.or(older_record))
     }
 
     pub fn has_folder_of(&self, other: &Self) -> bool {
@@ -124,8 +123,8 @@ impl<'a> ProjectCheck<'a> {
         // A source with nothing to read yet has not shown whose it is.
         let is_readable = main_tip(listing).is_some_and(|id| listing.reader.commit(id).is_ok());
         let project = if is_readable { Some(configured) } else { Project::recorded(self.daemon)? };
-        if project != self.daemon.store.settings().get(KEY)? {
-            self.daemon.store.settings().set(KEY, &project)?;
+        if project != self.daemon.store.settings().get(PROJECT)? {
+            self.daemon.store.settings().set(PROJECT, &project)?;
         }
         Ok(None)
     }

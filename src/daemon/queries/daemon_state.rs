@@ -16,7 +16,7 @@ use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
 use crate::daemon::drift::Finding;
 use crate::daemon::git::{PinnedRefs, WatchedRefs};
-use crate::daemon::store::{RefRecord, Store, StoreError};
+use crate::daemon::store::{RefRecord, Store, StoreError, recorded_settings};
 use crate::engine::trigger::Context;
 use crate::engine::{Ledger, Run, RunId, State};
 use crate::model::catalog::TargetId;
@@ -55,7 +55,7 @@ pub struct SourceRecord {
 
 impl SourceRecord {
     /// The key of its setting in the store.
-    pub const KEY: &str = "source";
+    pub const KEY: &str = recorded_settings::SOURCE;
 }
 
 /// Loading from the store.

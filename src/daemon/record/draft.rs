@@ -7,12 +7,13 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::branch::{Branch, FileChanges};
-use super::export::{RunUpdate, TargetUpdate, WAITING_CALLS};
+use super::export::{RunUpdate, TargetUpdate};
 use super::format::SharedFile;
 use super::release_folder::{self, LARGEST, Packed};
 use super::{RecordError, Update, layout, overview, snapshots};
 use crate::base::snapshot::{ObjectId, Objects, Tree};
 use crate::daemon::store::Store;
+use crate::daemon::store::recorded_settings::WAITING_CALLS;
 use crate::engine::{Release, RunId};
 use crate::model::catalog::TargetId;
 use crate::runner::tagged_runners;

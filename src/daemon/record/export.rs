@@ -10,18 +10,10 @@ use super::history::{self, MOST_ENTRIES};
 use super::project::RecordedProject;
 use super::{Claim, Link, TargetOverview, Unrecorded};
 use crate::daemon::queries::DaemonState;
-use crate::daemon::store::{AuditEntry, FingerprintKey, RefRecord, StoreError, TargetRow};
+use crate::daemon::store::{AuditEntry, FingerprintKey, RefRecord, StoreError, TargetRow, recorded_settings};
 use crate::engine::{Job, JobId, Mark, MarkKey, Release, ReleaseId, Run, RunId, TargetState, Trigger, trigger};
 use crate::model::catalog::TargetId;
 use crate::system::access::Token;
-
-/// The setting whose payloads are encrypted, and so of no use without a key that outlasts the state folder.
-pub(super) const WAITING_CALLS: &str = "waiting-calls";
-
-/// The store's settings that are recorded, as SQLite's `GLOB` patterns. The rest are about this machine, or are worked
-/// out again.
-pub(super) const SETTINGS: [&str; 7] =
-    ["freezes", "renames", "schedule-cursors", "source", "project", "tags *", WAITING_CALLS];
 
 /// How many calls of webhooks are recorded, so that one that is sent again after a loss is still a duplicate.
 const DELIVERIES: usize = 500;
@@ -231,7 +223,7 @@ fn export_run(run: &Run, unrecorded: &Unrecorded) -> RunUpdate {
 
 fn export_shared(daemon: &DaemonState) -> Result<SharedFile, StoreError> {
     let mut settings = BTreeMap::new();
-    for pattern in SETTINGS {
+    for pattern in recorded_settings::ALL {
         settings.append(&mut daemon.store.settings().matching(pattern)?);
     }
     let mut refs = BTreeMap::new();

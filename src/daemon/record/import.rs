@@ -8,11 +8,10 @@ use std::io;
 use std::sync::Arc;
 
 use super::contents::{FileOfKind, RecordedObjects};
-use super::export::SETTINGS;
 use super::format::{SharedFile, TargetFile};
 use super::{Contents, Link, release_folder, snapshots};
 use crate::base::snapshot::{ObjectId, Tree};
-use crate::daemon::store::{FingerprintKey, RefRecord, Store, StoreError};
+use crate::daemon::store::{FingerprintKey, RefRecord, Store, StoreError, recorded_settings};
 use crate::daemon::writer::MAY_BE_BEHIND;
 use crate::engine::{LostRuns, Release, ReleaseId};
 use crate::model::catalog::TargetId;
@@ -148,7 +147,7 @@ fn import_targets(store: &Store, targets: &[TargetFile]) -> Result<(), StoreErro
 }
 
 fn import_shared(store: &Store, shared: SharedFile) -> Result<(), StoreError> {
-    for pattern in SETTINGS {
+    for pattern in recorded_settings::ALL {
         store.settings().replace_matching(pattern, &shared.settings)?;
     }
     store.refs().clear()?;

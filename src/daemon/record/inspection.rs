@@ -9,6 +9,7 @@ use super::{Claim, RecordError, TargetOverview, layout, seal};
 use crate::base::snapshot::short;
 use crate::base::time::Time;
 use crate::daemon::git::SourceConfig;
+use crate::daemon::store::recorded_settings::MANUAL_FREEZES;
 use crate::engine::ManualFreeze;
 use crate::model::catalog::TargetId;
 use crate::system::secrets::LastingKey;
@@ -29,7 +30,7 @@ pub fn read_listing(branch: &mut dyn Branch) -> Result<Option<Listing>, RecordEr
     let Some(tip) = branch.fetch()? else { return Ok(None) };
     let found = seal::find_last(branch, &tip, None)?;
     let files = Files::list(branch, &found)?;
-    let freezes = files.shared()?.settings.remove("freezes").unwrap_or_else(|| serde_json::json!([]));
+    let freezes = files.shared()?.settings.remove(MANUAL_FREEZES).unwrap_or_else(|| serde_json::json!([]));
     Ok(Some(Listing {
         project: found.header.project.as_ref().map(|project| project.describe()),
         changed_at: found.header.changed_at,

@@ -12,6 +12,7 @@ pub use tags::{is_higher, newest, partition_tags, was_readable_in_0_1, why_unfit
 
 use crate::base::snapshot::ObjectId;
 use crate::base::text::causes;
+use crate::daemon::store::recorded_settings::KNOWN_TAGS;
 use crate::model::entities::ArtifactWatch;
 use crate::system::secrets::{SecretError, SecretStore};
 
@@ -32,7 +33,7 @@ impl Watch {
     pub fn key(&self) -> String {
         let identity =
             serde_json::json!([self.pipeline, self.spec.image, self.spec.semver, self.spec.pattern, self.ordinal]);
-        format!("tags {}", ObjectId::sha256(identity.to_string().as_bytes()))
+        KNOWN_TAGS.replace('*', &ObjectId::sha256(identity.to_string().as_bytes()).to_string())
     }
 }
 

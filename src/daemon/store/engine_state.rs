@@ -7,6 +7,7 @@ use super::dora_records::DoraTable;
 use super::releases::ReleaseTable;
 use super::runs::RunTables;
 use super::settings::SettingTable;
+use super::settings::recorded::{MANUAL_FREEZES, SUCCESSIONS};
 use super::sql::Sql;
 use super::targets::TargetTables;
 use super::{DoraRecord, Result, TargetRow};
@@ -17,9 +18,7 @@ use crate::engine::{
 use crate::model::catalog::TargetId;
 use crate::model::plan::DeploymentSpec;
 
-// The keys of the settings that belong to the engine.
-const MANUAL_FREEZES: &str = "freezes";
-const SUCCESSIONS: &str = "renames";
+// The keys of the settings that keep ids from being given out twice.
 const LOST_RUNS: &str = "lost-runs";
 const USED_RELEASE_IDS: &str = "used-release-ids";
 

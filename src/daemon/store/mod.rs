@@ -37,6 +37,7 @@ pub use outbox::{OutboxMessage, OutboxState, OutboxTable};
 pub use refs::{RefRecord, Rewrite};
 pub use releases::ReleaseTable;
 pub use runs::{RunSummary, RunTables};
+pub use settings::recorded as recorded_settings;
 pub use targets::TargetRow;
 
 use alerts::AlertTable;

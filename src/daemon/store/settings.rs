@@ -9,6 +9,26 @@ use super::Result;
 use super::sql::{Json, Sql, json_column};
 use crate::base::expr::Value;
 
+/// The keys of the settings that the record holds. Any other setting is about this machine, or is worked out again.
+pub mod recorded {
+    pub const MANUAL_FREEZES: &str = "freezes";
+    pub const SUCCESSIONS: &str = "renames";
+    /// Says up to when each schedule has been handled.
+    pub const SCHEDULE_CURSORS: &str = "schedule-cursors";
+    /// Says what was being watched when refs were last seen.
+    pub const SOURCE: &str = "source";
+    /// Says which project the state belongs to.
+    pub const PROJECT: &str = "project";
+    /// Lists the calls of webhooks that wait. Their payloads are encrypted.
+    pub const WAITING_CALLS: &str = "waiting-calls";
+    /// Has the tags that one artifact trigger has seen. A hash of the trigger stands in place of the `*`.
+    pub const KNOWN_TAGS: &str = "tags *";
+
+    /// All of those, as SQLite's `GLOB` patterns.
+    pub const ALL: [&str; 7] =
+        [MANUAL_FREEZES, SUCCESSIONS, SCHEDULE_CURSORS, SOURCE, PROJECT, WAITING_CALLS, KNOWN_TAGS];
+}
+
 pub struct SettingTable<'a> {
     pub(super) sql: &'a Sql,
 }

@@ -2,13 +2,11 @@
 
 use super::deliveries::{self, TriggerEvent};
 use crate::base::time::Time;
+use crate::daemon::store::recorded_settings::SCHEDULE_CURSORS;
 use crate::daemon::store::{DeliveryOutcome, StoreError};
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::Trigger;
 use crate::engine::trigger::{self, Cursors};
-
-/// The setting that says up to when each schedule has been handled.
-const CURSORS: &str = "schedule-cursors";
 
 #[derive(Default)]
 pub struct Schedules {
@@ -29,7 +27,7 @@ impl Schedules {
     pub fn fire_due(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
         let now = transaction.daemon.now;
         let Some(tip) = transaction.daemon.first_tip().map(|(_, tip)| tip.clone()) else { return Ok(()) };
-        let stored: Cursors = transaction.daemon.store.settings().get(CURSORS)?.unwrap_or_default();
+        let stored: Cursors = transaction.daemon.store.settings().get(SCHEDULE_CURSORS)?.unwrap_or_default();
         let mut cursors = stored.clone();
         let trigger::DueSchedules { firings, next_due } = trigger::due(&tip, &mut cursors, now);
         for due in firings {
@@ -52,7 +50,7 @@ impl Schedules {
         }
         self.next_due = next_due;
         if cursors != stored {
-            transaction.daemon.store.settings().set(CURSORS, &cursors)?;
+            transaction.daemon.store.settings().set(SCHEDULE_CURSORS, &cursors)?;
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use super::rollout::{
 };
 use crate::base::expr::Value;
 use crate::daemon::queries::DaemonState;
+use crate::daemon::store::recorded_settings::WAITING_CALLS;
 use crate::daemon::store::{Delivery, Store, StoreError};
 use crate::daemon::writer::actions::check_reaches_jobs;
 use crate::daemon::writer::transaction::Transaction;
@@ -27,8 +28,6 @@ use crate::system::access::{Principal, Role};
 use crate::system::rejection::Rejection;
 use crate::system::secrets::SecretStore;
 
-/// The setting that lists the calls that wait.
-const WAITING_CALLS: &str = "waiting-calls";
 /// A call with a larger payload is not kept, because the whole list is read whenever a target may have become free.
 const LARGEST_KEPT_EVENT: usize = 256 << 10;
 
