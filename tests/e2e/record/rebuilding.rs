@@ -120,8 +120,9 @@ fn a_schedule_neither_fires_again_nor_misses_what_fell_due_meanwhile() {
     sandbox.write_time("01 09:30");
     let options = ["--clock-file", &sandbox.text("clock")];
     let daemon = serve(&sandbox, &options);
-    sandbox.set_time("01 10:00");
-    recorded(&sandbox);
+    lose_state(&sandbox, daemon);
+    sandbox.write_time("01 10:00");
+    let daemon = serve(&sandbox, &options);
     lose_state(&sandbox, daemon);
 
     let daemon = serve(&sandbox, &options);

@@ -152,6 +152,7 @@ impl Recorder {
     /// Has whatever is left written without delay, as the daemon is about to exit. Returns how long to wait for that.
     pub fn hurry(&mut self) -> Instant {
         self.pacing = Pacing::new(self.settings.timing);
+        self.unrecorded.make_due();
         Instant::now() + self.settings.timing.patience
     }
 

@@ -92,12 +92,17 @@ impl ArtifactTriggers {
         let (fit, unfit) = registry::partition_tags(&watch.spec, listed);
         let Some(stored) = transaction.daemon.store.settings().get::<KnownTags>(&key)? else {
             let known = KnownTags { seen: fit, ignored: BTreeSet::new(), unfit: Some(unfit), waiting: None };
+            // Without this first look, a rebuilt daemon would take the tags that came meanwhile for old ones.
+            transaction.unrecorded().make_due();
             return transaction.daemon.store.settings().set(&key, &known);
         };
         let mut known = stored.clone();
         known.take_new_tags(transaction, &watch, fit, unfit)?;
         if let Some(waiting) = known.waiting.take() {
             known.waiting = waiting.offer_again(transaction, &watch, &known.seen)?;
+        }
+        if known.waiting != stored.waiting {
+            transaction.unrecorded().make_due();
         }
         if known != stored {
             transaction.daemon.store.settings().set(&key, &known)?;

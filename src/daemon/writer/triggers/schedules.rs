@@ -52,6 +52,15 @@ impl Schedules {
         if cursors != stored {
             transaction.daemon.store.settings().set(SCHEDULE_CURSORS, &cursors)?;
         }
+        // A rebuilt daemon takes a schedule that the record lacks for new, and would miss a firing during the outage.
+        if !schedules_in(&cursors).eq(schedules_in(&stored)) {
+            transaction.unrecorded().make_due();
+        }
         Ok(())
     }
+}
+
+/// Lists the hash of each schedule that has a cursor, with its pipeline.
+fn schedules_in(cursors: &Cursors) -> impl Iterator<Item = (&String, &String)> {
+    cursors.iter().flat_map(|(pipeline, schedules)| schedules.keys().map(move |hash| (pipeline, hash)))
 }
