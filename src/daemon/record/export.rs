@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::format::{FORMAT, Header, RecordedLastCommit, RunFile, SharedFile, TargetFile};
+use super::format::{FORMAT, Header, RecordedLastCommit, RevokedToken, RunFile, SharedFile, TargetFile};
 use super::history::{self, MOST_ENTRIES};
 use super::project::RecordedProject;
 use super::{Claim, Link, TargetOverview, Unrecorded};
@@ -232,8 +232,15 @@ fn export_shared(daemon: &DaemonState) -> Result<SharedFile, StoreError> {
         refs.insert(name.clone(), RefRecord { seen: Vec::new(), ..record.clone() });
     }
     let marks = daemon.state.ledger.marks.iter().filter(|(key, _)| key.target.is_none());
+    let mut revoked_tokens = Vec::new();
+    for token in daemon.store.credentials().tokens()? {
+        if let Some(revoked_at) = token.revoked_at {
+            revoked_tokens.push(RevokedToken { name: token.principal.name, created_at: token.created_at, revoked_at });
+        }
+    }
     Ok(SharedFile {
         settings,
+        revoked_tokens,
         snapshots: refs.values().filter_map(|record| Some(record.active.as_ref()?.tree)).collect(),
         refs,
         marks: marks.map(|(key, mark)| (key.clone(), mark.clone())).collect(),

@@ -59,7 +59,17 @@ pub struct SharedFile {
     pub marks: Vec<(MarkKey, Mark)>,
     /// The latest calls of webhooks by their keys, oldest first.
     pub deliveries: Vec<(String, Delivery)>,
+    /// These are in clear, so that a restored backup learns of them even without an age key.
+    pub revoked_tokens: Vec<RevokedToken>,
     pub snapshots: BTreeSet<ObjectId>,
+}
+
+/// A name may be given out again, so a token is known by its name and its time together.
+#[derive(Serialize, Deserialize)]
+pub struct RevokedToken {
+    pub name: String,
+    pub created_at: Time,
+    pub revoked_at: Time,
 }
 
 /// `target.json`: all that is known of one target, but for its releases, which have a file each.

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::contents::{FileOfKind, RecordedObjects};
-use super::format::{SharedFile, TargetFile};
+use super::format::{RevokedToken, SharedFile, TargetFile};
 use super::{Contents, Link, release_folder, snapshots};
 use crate::base::snapshot::{ObjectId, Tree};
 use crate::daemon::store::{FingerprintKey, RefRecord, Store, StoreError, recorded_settings};
@@ -16,6 +16,7 @@ use crate::daemon::writer::MAY_BE_BEHIND;
 use crate::engine::{LostRuns, Release, ReleaseId};
 use crate::model::catalog::TargetId;
 use crate::runner::{runners, tagged_runners};
+use crate::system::access::Token;
 use crate::system::files::create_parent;
 use crate::system::state_folder::StateFolder;
 
@@ -149,6 +150,13 @@ fn import_targets(store: &Store, targets: &[TargetFile]) -> Result<(), StoreErro
 fn import_shared(store: &Store, shared: SharedFile) -> Result<(), StoreError> {
     for pattern in recorded_settings::ALL {
         store.settings().replace_matching(pattern, &shared.settings)?;
+    }
+    for token in store.credentials().tokens()? {
+        let is_same =
+            |revoked: &&RevokedToken| revoked.name == token.principal.name && revoked.created_at == token.created_at;
+        if let Some(revoked) = shared.revoked_tokens.iter().find(is_same) {
+            store.credentials().save_token(&Token { revoked_at: Some(revoked.revoked_at), ..token })?;
+        }
     }
     store.refs().clear()?;
     for (name, mut record) in shared.refs {

@@ -139,7 +139,9 @@ fn a_restored_backup_catches_up_and_never_rolls_back_to_what_was_replaced_since(
     let options = ["--fresh", "--keep-releases", "2"];
     let daemon = serve(&sandbox, &options);
     release(&sandbox, "2").ok();
+    let token = sandbox.token("left", &["--role", "viewer"]);
     sandbox.belay(&["backup", &sandbox.text("backup.tar")]).ok();
+    sandbox.belay(&["token", "revoke", "left"]).ok();
     for version in ["3", "4", "5", "6"] {
         release(&sandbox, version).ok();
     }
@@ -150,6 +152,7 @@ fn a_restored_backup_catches_up_and_never_rolls_back_to_what_was_replaced_since(
     sandbox.belay(&["restore", &sandbox.text("backup.tar")]).ok();
     let _daemon = serve(&sandbox, &options);
     assert_eq!(targets(&sandbox.settle())[1], "api staging live 6");
+    sandbox.belay_as(&token, &["status"]).failed();
     sandbox.belay(&["unfreeze"]).ok();
     release(&sandbox, "bad").failed();
     sandbox.belay(&["rollback", "api", "staging", "--wait"]).ok();
