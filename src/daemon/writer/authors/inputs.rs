@@ -1,9 +1,9 @@
 //! Finds the people who gave the input values that an approval would let through.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::RUNS_SEARCHED;
+use super::search::Authors;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::{Job, Origin, Run, RunStatus};
@@ -13,8 +13,8 @@ use crate::model::plan::InputValues;
 /// Finds who last gave the inputs that a job would bring to its target.
 ///
 /// They may have done so in another run: a version stays from run to run, and a promotion takes its source's inputs.
-pub(super) fn givers_of_inputs(daemon: &DaemonState, run: &Run, job: &Job) -> Result<BTreeSet<String>, StoreError> {
-    let mut givers = BTreeSet::new();
+pub(super) fn givers_of_inputs(daemon: &DaemonState, run: &Run, job: &Job) -> Result<Authors, StoreError> {
+    let mut givers = Authors::default();
     let Some(target) = &job.work.target else { return Ok(givers) };
     let new_inputs = inputs_from_other_runs(daemon, run, job, target);
     if new_inputs.is_empty() {
@@ -24,11 +24,14 @@ pub(super) fn givers_of_inputs(daemon: &DaemonState, run: &Run, job: &Job) -> Re
     let origins = earlier_origins(daemon, run, target)?;
     for (name, value) in &new_inputs {
         if let Some(last) = origins.iter().rfind(|origin| origin.inputs.get(name) == Some(value)) {
-            givers.extend(last.actors().cloned());
+            givers.names.extend(last.actors().cloned());
+        } else if job.inherited.values().any(|pin| pin.inputs.contains_key(name)) {
+            // The run that gave it may have been superseded, and then lost with the state.
+            givers.are_some_hidden |= daemon.state.lost_runs.below > 1;
         }
     }
     // A run that no person started has an empty actor.
-    givers.remove("");
+    givers.names.remove("");
     Ok(givers)
 }
 
@@ -44,7 +47,6 @@ fn inputs_from_other_runs(daemon: &DaemonState, run: &Run, job: &Job, target: &T
     // Whoever gave these has started this run, and is ruled out for that already. A promotion deploys its source's
     // values, so there they may be someone else's.
     if job.work.promotion.is_none() {
-        // Whoever gave these has started this run.
         new_inputs.retain(|name, _| !run.origin.inputs.contains_key(name));
     }
     new_inputs

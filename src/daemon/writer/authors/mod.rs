@@ -138,7 +138,7 @@ impl<'a> AuthorFinder<'a> {
         }
         let mut authors = findings.authors();
         for job in run.jobs_behind_approval(key) {
-            authors.names.extend(givers_of_inputs(daemon, run, job)?);
+            authors.add(givers_of_inputs(daemon, run, job)?);
         }
         // Only a pipeline without targets has this fingerprint. A push runs such a pipeline for its commit, whatever
         // that has changed, so the commit's author counts.

@@ -19,7 +19,7 @@ pub(super) struct Authors {
 }
 
 impl Authors {
-    fn add(&mut self, others: Self) {
+    pub fn add(&mut self, others: Self) {
         self.names.extend(others.names);
         self.are_some_hidden |= others.are_some_hidden;
     }
