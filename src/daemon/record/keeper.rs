@@ -182,7 +182,7 @@ impl Keeper {
         let text = serde_json::to_string_pretty(&header).map_err(io::Error::other)? + "\n";
         let changes = FileChanges::from([(layout::HEADER.to_owned(), Some(text.into_bytes()))]);
         let tree = self.branch.write_tree(index.tree.as_deref(), &changes)?;
-        let message = seal::sealed_message(message, &tree, self.key.as_ref());
+        let message = seal::sealed_message(message, &tree, self.tip.as_deref(), self.key.as_ref());
         let Pushed::Accepted(id) = self.branch.push(self.tip.as_deref(), &tree, &message, self.clock.now())? else {
             self.last = None;
             return Ok(Report::Moved);

@@ -1,7 +1,7 @@
 //! Tells belay's own commits from any others on the record's branch.
 //!
-//! Each of belay's messages ends with the id of its commit's tree, so an amended commit is noticed. With an age key it
-//! also signs that id. Whoever may push to the branch could otherwise have a rebuilt daemon run their scripts.
+//! Each of belay's messages ends with the ids of its commit's tree and parent, so a commit that was amended or copied is
+//! noticed. With an age key it also signs those ids. Whoever may push to the branch could otherwise have a rebuilt daemon run their scripts.
 
 use super::branch::{Branch, BranchCommit};
 use super::format::{FORMAT, Header};
@@ -11,6 +11,8 @@ use crate::base::text::printable;
 use crate::system::secrets::LastingKey;
 
 const TREE_TRAILER: &str = "Belay-Tree: ";
+const PARENT_TRAILER: &str = "Belay-Parent: ";
+const NO_PARENT: &str = "none";
 const SIGNATURE_TRAILER: &str = "Belay-Signature: ";
 /// How many commits by others are passed over in the search for belay's last one.
 const MOST_EDITS: usize = 40;
@@ -27,16 +29,17 @@ pub struct Found {
 }
 
 /// Returns a commit's whole message.
-pub fn sealed_message(text: &str, tree: &str, key: Option<&LastingKey>) -> String {
-    let mut message = format!("{text}\n\n{TREE_TRAILER}{tree}\n");
+pub fn sealed_message(text: &str, tree: &str, parent: Option<&str>, key: Option<&LastingKey>) -> String {
+    let parent = parent.unwrap_or(NO_PARENT);
+    let mut message = format!("{text}\n\n{TREE_TRAILER}{tree}\n{PARENT_TRAILER}{parent}\n");
     if let Some(key) = key {
-        message.push_str(&format!("{SIGNATURE_TRAILER}{}\n", key.sign(&signed_text(tree))));
+        message.push_str(&format!("{SIGNATURE_TRAILER}{}\n", key.sign(&signed_text(tree, parent))));
     }
     message
 }
 
-fn signed_text(tree: &str) -> Vec<u8> {
-    format!("tree {tree}").into_bytes()
+fn signed_text(tree: &str, parent: &str) -> Vec<u8> {
+    format!("tree {tree} parent {parent}").into_bytes()
 }
 
 /// Looks back from the branch's tip for the last commit that belay has written.
@@ -44,9 +47,13 @@ pub fn find_last(branch: &dyn Branch, tip: &str, key: Option<&LastingKey>) -> Re
     let mut commit = branch.commit(tip)?;
     let mut edit = None;
     for _ in 0..MOST_EDITS {
-        if trailer(&commit, TREE_TRAILER) == Some(&commit.tree) {
+        // The oldest commit of a shallow copy has no parent to compare.
+        if trailer(&commit, TREE_TRAILER) == Some(&commit.tree)
+            && let Some(parent) = trailer(&commit, PARENT_TRAILER)
+            && commit.parent.as_deref().is_none_or(|actual| actual == parent)
+        {
             let is_verified = match (key, trailer(&commit, SIGNATURE_TRAILER)) {
-                (Some(key), Some(signature)) => key.has_signed(&signed_text(&commit.tree), signature),
+                (Some(key), Some(signature)) => key.has_signed(&signed_text(&commit.tree, parent), signature),
                 (None, None) => true,
                 (Some(_), None) | (None, Some(_)) => false,
             };

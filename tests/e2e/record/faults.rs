@@ -91,6 +91,9 @@ fn an_empty_state_is_rebuilt_from_what_belay_wrote_and_not_from_an_edit() {
     let daemon = at_7_4(&sandbox, &[]);
     lose_state(&sandbox, daemon);
     edit_record(&sandbox, "sed -i 's/7\\.4/1.1/g' state/targets/*/*/*/*", "-m downgrade");
+    // A copy of an old commit of belay's has the message that goes with its files.
+    let first = in_record(&sandbox, "rev-list --max-parents=0 belay/record");
+    edit_record(&sandbox, &format!("git read-tree -u --reset {first}"), &format!("-C {first} --reset-author"));
     assert_has(&sandbox.belay(&["status", "--record", &sandbox.text("record.git")]).ok(), "edited by hand");
 
     let _daemon = serve(&sandbox, &[]);
@@ -100,9 +103,10 @@ fn an_empty_state_is_rebuilt_from_what_belay_wrote_and_not_from_an_edit() {
     assert_eq!(sandbox.journal(), ["staging 7.4 2"]);
 }
 
-/// Changes the record as belay itself might have, with the line that names the new tree, and with no signature.
+/// Changes the record as belay itself might have, with the lines that name the tree and the parent, and with no signature.
 fn rewrite_record(sandbox: &Sandbox, script: &str) {
-    let message = r#"-m later -m "Belay-Tree: $(git add -A && git write-tree)""#;
+    let message = r#"-m later -m "Belay-Tree: $(git add -A && git write-tree)
+Belay-Parent: $(git rev-parse HEAD)""#;
     edit_record(sandbox, script, message);
 }
 
