@@ -140,7 +140,7 @@ impl Daemon {
         })?;
         let settings = RecordSettings {
             place: Place { location: redact(&branch.location), branch: branch.branch.clone() },
-            key: key.as_ref().map(LastingKey::name),
+            keys: key.as_ref().map(LastingKey::names).unwrap_or_default(),
             trusted_commit: self.config.trusted_record.clone(),
             kept_releases: self.config.retention.releases,
             host: host_name(),

@@ -3,22 +3,23 @@
 //! The state is never overwritten by a record that may be older. If each has changes that the other lacks, a person
 //! chooses.
 
+use super::format::Header;
 use super::{Claim, Found, Link, RecordError};
 use crate::base::snapshot::short;
+use crate::engine::RunId;
 
 /// What matters of the state and its daemon.
 pub struct StateFacts<'a> {
     pub link: &'a Link,
     /// Whether nothing has ever happened in the state.
     pub is_empty: bool,
-    /// Whether it has come from a backup, and no daemon has worked on it since.
-    pub is_restored: bool,
+    pub next_run: RunId,
     /// Whether the daemon has begun to work on it.
     pub is_in_use: bool,
     /// The claim that this daemon has made since it started.
     pub claim: Option<&'a Claim>,
-    /// Names the age key that this daemon signs with.
-    pub key: Option<&'a str>,
+    /// Names each of this daemon's age keys. It signs with the first.
+    pub keys: &'a [String],
     /// The commit of the record that a person has said to trust, whatever its signature.
     pub trusted_commit: Option<&'a str>,
 }
@@ -63,48 +64,75 @@ pub fn decide(state: &StateFacts, found: Option<&Found>) -> Decision {
         return Decision::Refuse(RecordError::Fenced { host: header.claim.host.clone(), at: header.claim.at });
     }
     if !is_same_state {
-        // A backup may be from before its state had a record, or a name.
-        if state.is_empty || state.is_restored && link.claim == 0 {
-            return rebuild(state, found);
-        }
-        // Such a record has been claimed, and holds nothing.
-        if header.revision == 0 && header.last_release == 0 {
-            return Decision::Overwrite { warning: None };
-        }
-        return Decision::Refuse(RecordError::OtherState);
+        // A daemon has claimed such a record, and has done nothing since.
+        let holds_nothing = header.revision == 0 && header.last_release == 0;
+        return match (state.is_empty, holds_nothing) {
+            (true, _) => rebuild(state, found),
+            (false, true) => Decision::Overwrite { warning: None },
+            (false, false) => Decision::Refuse(RecordError::OtherState),
+        };
     }
 
     let is_own_folder = header.claim.holder == link.holder;
     if header.claim.number < link.claim || is_own_folder && header.revision < link.written {
-        let warning = "the record's branch has been set back, so belay writes it again".to_owned();
-        return Decision::Overwrite { warning: Some(warning) };
+        return overwrite(
+            state,
+            found,
+            Some("the record's branch has been set back, so belay writes it again".to_owned()),
+        );
     }
+    // Another folder has held the record since, or this one is an old copy of itself, such as a backup.
     if !is_own_folder || header.revision > link.revision {
-        // A copy of this folder lacks only what came later. Its own last changes reached the record soon after.
-        let is_earlier_copy = state.is_restored || is_own_folder && link.changed_at <= header.changed_at;
-        // The other daemon may have been rebuilt from a record that had been set back.
-        if link.has_unrecorded_changes() && !is_earlier_copy || header.revision < link.written {
-            return Decision::Refuse(RecordError::Diverged);
-        }
-        return rebuild(state, found);
+        return if has_all_of(state, header) { rebuild(state, found) } else { Decision::Refuse(RecordError::Diverged) };
     }
 
-    let is_as_left = found.is_verified && found.edit.is_none() && header.key.as_deref() == state.key;
+    let is_as_left = found.is_verified && found.edit.is_none() && header.key.as_ref() == state.keys.first();
     if is_as_left && !link.has_unrecorded_changes() {
         return Decision::InStep;
     }
-    Decision::Overwrite { warning: edit_warning(found) }
+    overwrite(state, found, edit_warning(found))
+}
+
+/// Tells whether a record that has gone on from a state is sure to have every change of that state.
+fn has_all_of(state: &StateFacts, header: &Header) -> bool {
+    let link = state.link;
+    let from_this_folder = header.revision_from(&link.holder);
+    if link.has_unrecorded_changes() {
+        // A backup may be made just before a push. An old copy that was used since has counted changes of its own,
+        // and only their time shows that.
+        return from_this_folder.is_some_and(|revision| revision >= link.revision)
+            && link.changed_at <= header.changed_at;
+    }
+    // Release 0.1 counted no changes, so its runs have to do.
+    if link.revision == 0 && link.claim == 0 {
+        return header.next_run >= state.next_run;
+    }
+    // The next holder may have been rebuilt from a record that had been set back.
+    from_this_folder.unwrap_or(header.revision) >= link.written
+}
+
+/// A mistyped `--age-key` must not replace a record that only the real key opens.
+fn overwrite(state: &StateFacts, found: &Found, warning: Option<String>) -> Decision {
+    let has_other_key = found.header.key.as_ref().is_some_and(|key| !state.keys.contains(key));
+    // After a rebuild that a person has vouched for, the lost key is still named, and this daemon's has signed.
+    if has_other_key && !is_trusted(state, found) {
+        return Decision::Refuse(RecordError::OtherKey { commit: short(&found.commit.id).to_owned() });
+    }
+    Decision::Overwrite { warning }
 }
 
 fn rebuild(state: &StateFacts, found: &Found) -> Decision {
     if state.is_in_use {
         return Decision::Refuse(RecordError::StateIsBehind);
     }
-    let commit = short(&found.commit.id);
-    if found.is_verified || state.trusted_commit.is_some_and(|trusted| short(trusted) == commit) {
-        return Decision::Rebuild { warning: edit_warning(found) };
+    if !is_trusted(state, found) {
+        return Decision::Refuse(RecordError::unverified(short(&found.commit.id), !state.keys.is_empty()));
     }
-    Decision::Refuse(RecordError::unverified(commit, state.key.is_some()))
+    Decision::Rebuild { warning: edit_warning(found) }
+}
+
+fn is_trusted(state: &StateFacts, found: &Found) -> bool {
+    found.is_verified || state.trusted_commit.is_some_and(|trusted| short(trusted) == short(&found.commit.id))
 }
 
 fn edit_warning(found: &Found) -> Option<String> {
@@ -117,14 +145,12 @@ mod tests {
     use super::*;
     use crate::base::time::Time;
     use crate::daemon::record::branch::BranchCommit;
-    use crate::daemon::record::format::Header;
 
     /// A state at revision 10 under its second claim, and a record that has all of it.
     struct Case {
         link: Link,
         found: Found,
         is_empty: bool,
-        is_restored: bool,
         is_in_use: bool,
         claim: Option<Claim>,
     }
@@ -135,6 +161,7 @@ mod tests {
             format: 1,
             state: "shop".into(),
             claim,
+            former_holders: Vec::new(),
             revision: 10,
             changed_at: Time(10),
             next_run: 5,
@@ -161,17 +188,17 @@ mod tests {
             ..Link::default()
         };
         let found = Found { header, commit, is_verified: true, edit: None };
-        let mut case = Case { link, found, is_empty: false, is_restored: false, is_in_use: false, claim: None };
+        let mut case = Case { link, found, is_empty: false, is_in_use: false, claim: None };
         change(&mut case);
 
-        let Case { link, found, is_empty, is_restored, is_in_use, claim } = case;
+        let Case { link, found, is_empty, is_in_use, claim } = case;
         let facts = StateFacts {
             link: &link,
             is_empty,
-            is_restored,
+            next_run: 5,
             is_in_use,
             claim: claim.as_ref(),
-            key: None,
+            keys: &[],
             trusted_commit: None,
         };
         let decision = format!("{:?}", decide(&facts, Some(&found)));
@@ -189,7 +216,7 @@ mod tests {
         }
 
         fn claim_elsewhere(&mut self) {
-            self.found.header.claim = Claim { number: 3, holder: "other".into(), host: "b".into(), at: Time(11) };
+            self.found.header.pass_to(Claim { number: 3, holder: "other".into(), host: "b".into(), at: Time(11) });
         }
 
         fn run_daemon(&mut self) {
@@ -235,20 +262,27 @@ mod tests {
         };
         assert_eq!(decision_after(old_disk_was_used_without_record), "Diverged");
         let other_began_from_older_record = |case: &mut Case| {
-            case.claim_elsewhere();
             case.write_record(4, 4);
+            case.claim_elsewhere();
+            case.write_record(50, 50);
         };
         assert_eq!(decision_after(other_began_from_older_record), "Diverged");
-        let backup_was_made_before_a_push = |case: &mut Case| {
+        let backup_has_what_was_never_pushed = |case: &mut Case| {
             both_went_on(case);
             case.write_record(50, 50);
-            case.is_restored = true;
+        };
+        assert_eq!(decision_after(backup_has_what_was_never_pushed), "Diverged");
+        let backup_was_made_before_a_push = |case: &mut Case| {
+            case.change_state(11);
+            case.write_record(11, 11);
+            case.claim_elsewhere();
+            case.write_record(50, 50);
         };
         assert_eq!(decision_after(backup_was_made_before_a_push), "Rebuild");
     }
 
     #[test]
-    fn another_states_record_is_taken_only_by_an_empty_state_or_a_backup_that_had_none() {
+    fn another_states_record_is_taken_only_by_an_empty_state() {
         let of_other_state = |change: fn(&mut Case)| {
             decision_after(|case| {
                 case.link = Link { state: "new".into(), ..Link::default() };
@@ -257,7 +291,31 @@ mod tests {
         };
         assert_eq!(of_other_state(|_| {}), "OtherState");
         assert_eq!(of_other_state(|case| case.is_empty = true), "Rebuild");
-        assert_eq!(of_other_state(|case| case.is_restored = true), "Rebuild");
+        let holds_nothing = |case: &mut Case| {
+            case.write_record(0, 0);
+            case.found.header.last_release = 0;
+        };
+        assert_eq!(of_other_state(holds_nothing), "Overwrite");
+    }
+
+    #[test]
+    fn a_backup_of_release_0_1_catches_up_only_from_a_record_that_has_got_as_far() {
+        let with_next_run = |next_run| {
+            decision_after(|case| {
+                case.link = Link { state: "shop".into(), holder: "new".into(), ..Link::default() };
+                case.found.header.next_run = next_run;
+            })
+        };
+        assert_eq!([with_next_run(9), with_next_run(2)], ["Rebuild", "Diverged"]);
+    }
+
+    #[test]
+    fn a_record_of_another_key_is_not_written_over() {
+        let of_other_key = |case: &mut Case| {
+            case.found.header.key = Some("real".into());
+            case.found.is_verified = false;
+        };
+        assert_eq!(decision_after(of_other_key), "OtherKey");
     }
 
     #[test]

@@ -32,6 +32,8 @@ pub enum RecordError {
     Unverified { commit: String },
     #[error("the record is signed and encrypted with an age key, and this daemon has none outside its state folder")]
     KeyMissing { commit: String },
+    #[error("the record is signed and encrypted with an age key that `--age-key` does not have")]
+    OtherKey { commit: String },
     #[error("cannot use the state folder for the record: {0}")]
     Store(#[from] StoreError),
 }
@@ -70,7 +72,7 @@ impl RecordError {
             Self::OtherState | Self::Diverged => choose_one.into(),
             Self::StateIsBehind => "start belay again, so that it compares the two".into(),
             Self::Fenced { .. } => "stop this daemon; starting it again takes the record back".into(),
-            Self::Unverified { commit } | Self::KeyMissing { commit } => format!(
+            Self::Unverified { commit } | Self::KeyMissing { commit } | Self::OtherKey { commit } => format!(
                 "give `--age-key` the key that the record was written with; \
                  or if that is lost and you trust the branch, start with `--trust-record {commit}`"
             ),

@@ -20,7 +20,7 @@ const DELIVERIES: usize = 500;
 
 /// What one commit of the record is to change.
 pub struct Update {
-    /// The keeper fills in `key` and `objects_after_sweep`.
+    /// The keeper fills in `former_holders`, `key` and `objects_after_sweep`.
     pub(super) header: Header,
     /// Whether every target and run is listed, so that any others are to be removed.
     pub(super) is_whole: bool,
@@ -66,6 +66,7 @@ pub fn export(
         format: FORMAT,
         state: link.state.clone(),
         claim: claim.clone(),
+        former_holders: Vec::new(),
         revision: link.revision,
         changed_at: link.changed_at,
         next_run: daemon.state.next_run,

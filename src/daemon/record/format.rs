@@ -20,6 +20,8 @@ use crate::model::plan::Fingerprint;
 /// The newest format that this belay reads, and the one that it writes.
 pub const FORMAT: u64 = 1;
 
+const MOST_FORMER_HOLDERS: usize = 100;
+
 /// `record.json`: whose record it is, and how far it has got.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
@@ -27,6 +29,8 @@ pub struct Header {
     /// Names the state that it is a copy of. A state that is rebuilt from it, or restored, has the same name.
     pub state: String,
     pub claim: Claim,
+    /// The state folders that have held the record before, oldest first.
+    pub former_holders: Vec<FormerHolder>,
     /// How many changes of the state it holds.
     pub revision: u64,
     pub changed_at: Time,
@@ -37,6 +41,32 @@ pub struct Header {
     pub key: Option<String>,
     /// How many files and folders of snapshots it had when the unused ones were last removed.
     pub objects_after_sweep: usize,
+}
+
+/// A state folder that the record has passed on from, and how many of its changes the record had by then.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FormerHolder {
+    pub holder: String,
+    pub revision: u64,
+}
+
+impl Header {
+    /// Puts a new claim in place of the record's.
+    pub fn pass_to(&mut self, claim: Claim) {
+        let former = std::mem::replace(&mut self.claim, claim);
+        if former.holder != self.claim.holder {
+            self.former_holders.push(FormerHolder { holder: former.holder, revision: self.revision });
+            self.former_holders.drain(..self.former_holders.len().saturating_sub(MOST_FORMER_HOLDERS));
+        }
+    }
+
+    /// Returns how many changes of a state folder the record has, if it remembers that folder.
+    pub fn revision_from(&self, holder: &str) -> Option<u64> {
+        if self.claim.holder == holder {
+            return Some(self.revision);
+        }
+        self.former_holders.iter().rfind(|former| former.holder == holder).map(|former| former.revision)
+    }
 }
 
 /// One start of a daemon on the record. Only the daemon with the newest claim may start work.

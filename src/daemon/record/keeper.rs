@@ -125,7 +125,7 @@ impl Keeper {
         let Some(found) = &self.last else { return Ok(Report::Moved) };
         let (mut contents, mut index) = Files::list(&*self.branch, found)?.contents(self.key.as_ref())?;
         let message = format!("Rebuild the state of a daemon on {}", printable(&claim.host));
-        contents.header.claim = claim;
+        contents.header.pass_to(claim);
         let report = self.push(contents.header.clone(), &mut index, &message)?;
         self.index = Some(index);
         Ok(if let Report::Written { .. } = report { Report::Read(contents.into()) } else { report })
@@ -168,6 +168,8 @@ impl Keeper {
                 Report::Written { revision: last.header.revision }
             }
             _ => {
+                header.former_holders =
+                    self.last.as_ref().map(|last| last.header.former_holders.clone()).unwrap_or_default();
                 header.key = key_name;
                 header.objects_after_sweep = index.objects_after_sweep;
                 self.push(header, &mut index, &message)?

@@ -2,13 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::daemon::store::{Store, StoreError};
 use crate::system::access::new_secret;
 
 const KEY: &str = "record";
+const NAME_LENGTH: usize = 16;
 
 /// How far a state has got, and how much of that its record has. A state without a record counts its changes too.
+///
+/// For example, a deployment ends and is pushed: `revision`, `recorded` and `written` are all 7. Someone resumes a target
+/// that was not paused, which changes no file: `revision` and `recorded` become 8, and `written` stays 7. A pause that
+/// has yet to be pushed then makes `revision` 9.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Link {
     /// Names this state, and any that is restored or rebuilt from it.
@@ -50,7 +56,7 @@ impl Link {
     pub fn load(store: &Store) -> Result<Self, StoreError> {
         match Self::find(store)? {
             Some(link) => Ok(link),
-            None => Ok(Self { state: new_name()?, holder: new_name()?, ..Self::default() }),
+            None => Ok(Self { state: name_of_state(store)?, holder: new_name()?, ..Self::default() }),
         }
     }
 
@@ -79,8 +85,14 @@ impl Link {
     }
 }
 
+/// A state of release 0.1 and its backups have no name yet. They all get the same one, from their first audit entry.
+fn name_of_state(store: &Store) -> Result<String, StoreError> {
+    let Some(first_entry) = store.audit().first_as_stored()? else { return Ok(new_name()?) };
+    Ok(ObjectId::sha256(first_entry.as_bytes()).to_string()[..NAME_LENGTH].to_owned())
+}
+
 fn new_name() -> std::io::Result<String> {
     let mut name = new_secret()?;
-    name.truncate(16);
+    name.truncate(NAME_LENGTH);
     Ok(name)
 }

@@ -68,6 +68,11 @@ impl AuditTable<'_> {
         self.sql.execute("INSERT INTO audit (data) VALUES (?)", [Json(entry)])
     }
 
+    /// Returns the oldest entry as it is stored.
+    pub fn first_as_stored(&self) -> Result<Option<String>> {
+        self.sql.value("SELECT data FROM audit ORDER BY id LIMIT 1", [])
+    }
+
     /// Returns the newest entry's id, or 0 if there is no entry.
     pub fn last_id(&self) -> Result<u64> {
         Ok(self.sql.number("SELECT coalesce(max(id), 0) FROM audit", [])? as u64)

@@ -37,16 +37,19 @@ impl LastingKey {
         Ok(Some(Self { secret_keys, recipient }))
     }
 
-    /// Names the key, without giving it away.
+    /// Names the first key, without giving it away.
     pub fn name(&self) -> String {
         self.name_for(&[])
     }
 
+    /// Names each key of the file in that way.
+    pub fn names(&self) -> Vec<String> {
+        self.secret_keys.iter().map(|key| keyed_name(key, &[])).collect()
+    }
+
     /// Names some content in a way that lets nobody without the key test a guess at it.
     pub fn name_for(&self, content: &[u8]) -> String {
-        let mut name = sign(&format!("name {}", self.secret_keys[0]), content);
-        name.truncate(NAME_LENGTH);
-        name
+        keyed_name(&self.secret_keys[0], content)
     }
 
     pub fn sign(&self, message: &[u8]) -> String {
@@ -73,6 +76,12 @@ impl LastingKey {
         reader.read_to_end(&mut content)?;
         Ok(content)
     }
+}
+
+fn keyed_name(secret_key: &str, content: &[u8]) -> String {
+    let mut name = sign(&format!("name {secret_key}"), content);
+    name.truncate(NAME_LENGTH);
+    name
 }
 
 fn signature(secret_key: &str, message: &[u8]) -> String {

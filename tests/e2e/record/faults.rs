@@ -179,3 +179,41 @@ fn a_signed_record_is_rebuilt_from_only_with_its_key_or_a_persons_word() {
     let _daemon = serve(&sandbox, &["--age-key", &key]);
     assert_eq!(targets(&sandbox.settle())[1], "api staging live 7.4");
 }
+
+#[test]
+fn a_backup_that_is_newer_than_the_record_is_not_replaced_by_it() {
+    let sandbox = with_record(SHOP);
+    let daemon = at_7_4(&sandbox, &[]);
+    fs::write(sandbox.path("protected"), "").unwrap();
+    assert_has(&sandbox.belay(&["pause", "api", "staging"]).ok(), "not in the record yet");
+    assert_has(&sandbox.belay(&["pause", "api", "staging"]).ok(), "not in the record yet");
+    sandbox.belay(&["backup", &sandbox.text("backup.tar")]).ok();
+    lose_state(&sandbox, daemon);
+    fs::remove_file(sandbox.path("protected")).unwrap();
+    lose_state(&sandbox, serve(&sandbox, &[]));
+
+    sandbox.belay(&["restore", &sandbox.text("backup.tar")]).ok();
+    let _daemon = start(&sandbox, &[]);
+    assert_waits(&sandbox, "changes that the other lacks");
+    in_record(&sandbox, "update-ref -d refs/heads/belay/record");
+    assert_eq!(targets(&recorded(&sandbox))[1], "api staging paused 7.4");
+}
+
+#[test]
+fn a_key_is_changed_only_with_the_old_one_at_hand() {
+    let sandbox = with_record(SHOP);
+    let daemon = at_7_4(&sandbox, &["--age-key", &sandbox.text("old.key")]);
+    let token = sandbox.token("ci", &["--role", "viewer"]);
+    daemon.stop();
+    let tip = record_tip(&sandbox);
+
+    let daemon = start(&sandbox, &["--age-key", &sandbox.text("new.key")]);
+    assert_has(&sandbox.wait_for_problem("that `--age-key` does not have").to_string(), "deployments go on");
+    daemon.stop();
+    assert_eq!(record_tip(&sandbox), tip);
+
+    sandbox.shell_in("", "cat new.key old.key > both.key");
+    lose_state(&sandbox, serve(&sandbox, &["--age-key", &sandbox.text("both.key")]));
+    let _daemon = serve(&sandbox, &["--age-key", &sandbox.text("new.key")]);
+    assert_has(&sandbox.belay_as(&token, &["status"]).ok(), "7.4");
+}

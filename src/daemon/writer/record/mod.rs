@@ -34,8 +34,8 @@ const WARNING_LASTS: Duration = Duration::from_secs(3600);
 /// What a daemon's flags say of its record.
 pub struct RecordSettings {
     pub place: Place,
-    /// Names the age key that signs the record.
-    pub key: Option<String>,
+    /// Names each key of `--age-key`. The first signs the record.
+    pub keys: Vec<String>,
     pub trusted_commit: Option<String>,
     pub kept_releases: usize,
     /// Names this machine in a claim.
@@ -296,10 +296,10 @@ impl Recorder {
         let facts = StateFacts {
             link: &link,
             is_empty: is_empty(daemon, &link),
-            is_restored: is_restored(daemon)?,
+            next_run: daemon.state.next_run,
             is_in_use: self.is_state_in_use,
             claim: self.claim.as_ref(),
-            key: self.settings.key.as_deref(),
+            keys: &self.settings.keys,
             trusted_commit: self.settings.trusted_commit.as_deref(),
         };
         let decision = record::decide(&facts, found);
