@@ -12,6 +12,8 @@ pub enum RecordError {
     Branch(#[from] BranchError),
     #[error("the record's branch holds something else: belay has written none of its latest commits")]
     NotARecord,
+    #[error("the record's branch has moved each time that belay was about to push")]
+    KeepsMoving,
     #[error("the record was written by a newer belay (format {0}; this one reads up to {FORMAT})")]
     Newer(u64),
     #[error("the record's {path} is damaged: {cause}")]
@@ -63,6 +65,9 @@ impl RecordError {
             Self::SourceUnreadable(error) => error.hint.clone(),
             Self::NotARecord => {
                 "give `--record-branch` a branch of belay's own, or reset this one to belay's last commit".into()
+            }
+            Self::KeepsMoving => {
+                "stop whatever else pushes to it, and give `--record` a server that is no mirror".into()
             }
             Self::Newer(_) => "run that version of belay, or a later one".into(),
             Self::Damaged { .. } => "reset the branch to an earlier commit of belay's".into(),

@@ -157,7 +157,7 @@ impl Keeper {
             (false, false) => "Bring the record up to date".to_owned(),
         };
         let message = history::message(&update.history, &otherwise);
-        let has_history = !update.history.is_empty();
+        let has_history = update.history.iter().any(|entry| entry.action != "run");
 
         let tree_before = index.tree.clone();
         let sources = Sources { store, folder: &self.folder, key: self.key.as_ref() };
@@ -165,7 +165,9 @@ impl Keeper {
         let is_unchanged = Some(tree) == tree_before && !is_new_claim && !is_edited && !has_history;
         let report = match &self.last {
             Some(last) if is_unchanged && last.header.revision <= header.revision => {
-                Report::Written { revision: last.header.revision }
+                // Nothing has to be pushed, but whoever waits also needs to know that no other daemon has a claim.
+                let revision = last.header.revision;
+                if self.branch.remote_tip()? == self.tip { Report::Written { revision } } else { Report::Moved }
             }
             _ => {
                 header.former_holders =

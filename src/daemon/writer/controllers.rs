@@ -8,7 +8,7 @@ use super::message::{Answer, ChoreContext, Message, Request};
 use super::repositories::{OtherRepositories, WatchedRepository};
 use super::transaction::{Effects, Transaction};
 use super::triggers::{ArtifactTriggers, Promotions, Schedules, Webhooks, pushes};
-use super::{Acted, Handle, actions};
+use super::{Acted, Handle, Hook, actions};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::word;
 use crate::base::time::Time;
@@ -218,6 +218,9 @@ impl Controllers {
     ) -> Result<Result<Acted, Rejection>, StoreError> {
         // Requests read history, which must hold what this batch has decided so far.
         self.save(transaction)?;
+        if matches!(request, Request::Action(..) | Request::Hook(Hook::Call { .. })) {
+            transaction.note_caller();
+        }
         match request {
             Request::Action(action, who) => {
                 return Ok(actions::perform(transaction, &self.author_finder(), action, &who));

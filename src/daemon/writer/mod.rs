@@ -140,7 +140,7 @@ impl Writer {
         while let Some(recorder) = &self.recorder
             && !recorder.lets_work_begin()
         {
-            if self.stop_by.is_some() || self.settings.once && recorder.has_failed() {
+            if self.stop_by.is_some() || self.settings.once && recorder.is_start_blocked() {
                 return ControlFlow::Break(!self.settings.once);
             }
             self.handle_batch(next_batch(messages, recorder.next_deadline().map(time_until)));

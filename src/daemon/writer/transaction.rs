@@ -175,6 +175,11 @@ impl<'a> Transaction<'a> {
         &mut self.effects.record.unrecorded
     }
 
+    /// Has this transaction's answers wait until the record has the whole state.
+    pub fn note_caller(&mut self) {
+        self.effects.record.has_caller = true;
+    }
+
     /// Puts a notification in the outbox, for each route that wants it.
     pub fn notify(&mut self, notification: Notification) -> Result<(), StoreError> {
         self.outbox.enqueue(&self.daemon.store, &notification)

@@ -108,7 +108,7 @@ impl Release {
     }
 
     /// Tells whether a daemon that knew only Git, and the `live` release before it, would deploy the same.
-    pub fn is_explained_by_git(&self, live: Option<&Self>) -> bool {
+    pub fn follows_from_git_and(&self, live: Option<&Self>) -> bool {
         let brings_values =
             !self.origin.inputs.is_empty() || matches!(self.origin.trigger, Trigger::Webhook | Trigger::Artifact);
         let keeps_versions = self.pins.iter().all(|(artifact, pin)| {

@@ -39,6 +39,38 @@ fn the_older_daemon_starts_nothing_more_and_takes_over_again_when_it_is_restarte
 }
 
 #[test]
+fn a_daemon_that_has_yet_to_hear_of_a_newer_one_does_not_bring_its_old_version_back() {
+    let sandbox = with_record(SHOP);
+    let _older = sandbox.serve(&["--record", &sandbox.text("record.git"), "--fresh"]);
+    recorded(&sandbox);
+    release(&sandbox, "7.3").ok();
+    recorded(&sandbox);
+    let _newer = start_second(&sandbox);
+    sandbox.belay(&["run", "release", "--input", "version=7.4", "--wait", "--state", &sandbox.text("second")]).ok();
+    sandbox.take_journal();
+
+    set_workers(&sandbox, 2);
+    sandbox.wait_for_problem("a newer daemon");
+    sandbox.wait_for_notes(1);
+    assert_eq!(sandbox.journal(), ["staging 7.4 2"]);
+}
+
+#[test]
+fn an_old_state_that_comes_back_while_the_record_is_away_for_a_moment_catches_up_first() {
+    let sandbox = with_record(&app("1"));
+    serve(&sandbox, &[]).stop();
+    sandbox.commit(&app("2"));
+    sandbox.once(&["--record", &sandbox.text("record.git"), "--state", &sandbox.text("second")]).ok();
+
+    fs::rename(sandbox.path("record.git"), sandbox.path("away.git")).unwrap();
+    let _older = start(&sandbox, &[]);
+    sandbox.wait_for_problem("record.git");
+    fs::rename(sandbox.path("away.git"), sandbox.path("record.git")).unwrap();
+    assert_eq!(targets(&recorded(&sandbox)), ["api default live 2"]);
+    assert_eq!(sandbox.journal(), ["1", "2"]);
+}
+
+#[test]
 fn a_daemon_that_has_yet_to_hear_of_a_newer_one_deploys_no_version_from_an_input() {
     let sandbox = with_record(SHOP);
     let older = sandbox.serve(&["--record", &sandbox.text("record.git"), "--fresh"]);

@@ -15,6 +15,7 @@ pub use self::effects::RecordEffects;
 pub use self::pacing::Timing;
 pub use self::standing::Standing;
 
+use self::effects::Intent;
 use self::pacing::{Load, MANY_JOBS, Pacing};
 use self::waiting::Waiting;
 use super::RESTORED;
@@ -26,9 +27,10 @@ use crate::daemon::queries::DaemonState;
 use crate::daemon::record::{self, Claim, Contents, Decision, Found, Link, Order, Place, RecordError, Report};
 use crate::daemon::record::{StateFacts, Unrecorded};
 use crate::daemon::store::StoreError;
-use crate::engine::{Command, State};
+use crate::engine::{Command, RunId, State};
 use crate::system::state_folder::StateFolder;
 
+const MOST_LOST_RACES: usize = 3;
 const WARNING_LASTS: Duration = Duration::from_secs(3600);
 
 /// What a daemon's flags say of its record.
@@ -56,7 +58,14 @@ enum Phase {
 enum Pending {
     Open,
     Rebuild,
-    Write { unrecorded: Unrecorded, revision: u64, last_audit_entry: u64 },
+    Write(Unrecorded, Progress),
+}
+
+/// How far the state had got when an update was made of it.
+struct Progress {
+    revision: u64,
+    next_run: RunId,
+    last_audit_entry: u64,
 }
 
 pub struct Recorder {
@@ -68,8 +77,13 @@ pub struct Recorder {
     /// The claim that the record has accepted from this daemon.
     claim: Option<Claim>,
     unrecorded: Unrecorded,
-    /// The revision up to which the record has every change.
+    /// The state's revision, and the one up to which the record has every change.
+    revision: u64,
     recorded: u64,
+    /// The state's next run when the last write that has succeeded was made.
+    first_unrecorded_run: RunId,
+    /// How many orders in a row have found that the branch had moved.
+    lost_races: usize,
     pacing: Pacing,
     waiting: Waiting,
     /// Until when a start waits for the record. `None` if it waits for as long as that takes.
@@ -105,7 +119,10 @@ impl Recorder {
             pending: None,
             claim: None,
             unrecorded: Unrecorded::default(),
+            revision: link.revision,
             recorded: link.recorded,
+            first_unrecorded_run: 0,
+            lost_races: 0,
             pacing: Pacing::new(settings.timing),
             waiting: Waiting::default(),
             start_by: (!needs_record).then(|| Instant::now() + settings.timing.patience),
@@ -118,8 +135,12 @@ impl Recorder {
 
     /// Tells whether the daemon may begin to work: it has claimed the record, or can do without it for now.
     pub fn lets_work_begin(&self) -> bool {
-        let has_waited_enough = self.start_by.is_some_and(|limit| self.has_failed() || Instant::now() >= limit);
-        self.claim.is_some() || has_waited_enough
+        self.claim.is_some() || self.start_by.is_some_and(|limit| Instant::now() >= limit)
+    }
+
+    /// Tells whether work cannot begin until the record can be used, and that has just failed.
+    pub fn is_start_blocked(&self) -> bool {
+        self.start_by.is_none() && self.has_failed()
     }
 
     /// Notes that the daemon has begun to work, so that the state can no longer be replaced.
@@ -140,7 +161,7 @@ impl Recorder {
         matches!(self.phase, Phase::Fenced)
     }
 
-    pub fn has_failed(&self) -> bool {
+    fn has_failed(&self) -> bool {
         self.problem.is_some()
     }
 
@@ -165,8 +186,7 @@ impl Recorder {
     pub fn next_deadline(&self) -> Option<Instant> {
         let can_order = self.pending.is_none() && self.has_order_to_give();
         let next_order = can_order.then(|| self.earliest_order().unwrap_or_else(Instant::now));
-        let start_by = self.start_by.filter(|_| !self.lets_work_begin());
-        [next_order, self.waiting.next_deadline(), start_by].into_iter().flatten().min()
+        [next_order, self.waiting.next_deadline(), self.start_by].into_iter().flatten().min()
     }
 }
 
@@ -182,16 +202,20 @@ impl Recorder {
         let now = Instant::now();
         let timing = self.settings.timing;
         self.unrecorded.merge(effects.unrecorded);
-        let revision = effects.revision.unwrap_or(0);
-        if effects.revision.is_some() {
+        if let Some(revision) = effects.revision {
+            self.revision = revision;
             self.pacing.note_change(now);
         }
-        for job in effects.intents {
-            self.waiting.add_intent(job, revision, now + timing.patience);
+        for (job, intent) in effects.intents {
+            // A large rollout cannot have a push for each of its jobs. The one that recorded its run has to do.
+            let has_been_checked = self.pacing.is_in_large_rollout() && job.run < self.first_unrecorded_run;
+            if intent == Intent::Unexplained || !has_been_checked {
+                self.waiting.add_intent(job, self.revision, now + timing.patience);
+            }
         }
         for answer in answers {
-            // A refusal has changed nothing that its caller would count on.
-            let awaited = if answer.result.is_ok() { revision } else { 0 };
+            // A request that is sent again changes nothing, and must still be told if the first one is not recorded.
+            let awaited = if effects.has_caller && answer.result.is_ok() { self.revision } else { 0 };
             let until = if self.has_failed() { now } else { now + timing.patience_of_answers };
             self.waiting.add_answer(answer, awaited, until);
         }
@@ -229,7 +253,7 @@ impl Recorder {
 
     fn earliest_order(&self) -> Option<Instant> {
         let is_unsure_of_claim = !self.has_failed() && (self.claim.is_none() || matches!(self.phase, Phase::Unopened));
-        if is_unsure_of_claim || self.waiting.needs_more_than(self.recorded) {
+        if is_unsure_of_claim || self.start_by.is_some() || self.waiting.needs_more_than(self.recorded) {
             return self.pacing.earliest_if_urgent();
         }
         self.pacing.earliest()
@@ -243,9 +267,10 @@ impl Recorder {
         };
         let update = record::export(daemon, &self.unrecorded, &link, claim, self.settings.kept_releases)?;
         let unrecorded = std::mem::take(&mut self.unrecorded);
-        let pending = Pending::Write { unrecorded, revision: link.revision, last_audit_entry: update.last_audit_entry };
+        let next_run = daemon.state.next_run;
+        let progress = Progress { revision: link.revision, next_run, last_audit_entry: update.last_audit_entry };
         self.pacing.note_order();
-        self.order(Order::Write(update.into()), pending);
+        self.order(Order::Write(update.into()), Pending::Write(unrecorded, progress));
         Ok(())
     }
 
@@ -270,25 +295,31 @@ impl Recorder {
         let result = match (self.pending.take(), report) {
             (_, Report::Opened(found)) => self.compare(daemon, found.as_deref()),
             (_, Report::Read(contents)) => self.rebuild(daemon, *contents),
-            (Some(Pending::Write { revision, last_audit_entry, .. }), Report::Written { revision: written }) => {
-                self.note_written(daemon, revision, written, last_audit_entry)
+            (Some(Pending::Write(_, progress)), Report::Written { revision }) => {
+                self.note_written(daemon, progress, revision)
             }
-            (pending, report) => {
-                match pending {
-                    Some(Pending::Write { unrecorded, .. }) => self.unrecorded.merge(unrecorded),
-                    _ => self.phase = Phase::Unopened,
-                }
-                if let Report::Failed(error) = report {
-                    Err(error)
-                } else {
-                    self.phase = Phase::Unopened;
-                    Ok(())
-                }
+            (Some(Pending::Write(unrecorded, _)), Report::Failed(error)) => {
+                self.unrecorded.merge(unrecorded);
+                Err(error)
             }
+            (_, Report::Failed(error)) => {
+                self.phase = Phase::Unopened;
+                Err(error)
+            }
+            (pending, _) => self.note_lost_race(pending),
         };
         if let Err(error) = result {
             self.fail(daemon, error);
         }
+    }
+
+    fn note_lost_race(&mut self, pending: Option<Pending>) -> Result<(), RecordError> {
+        if let Some(Pending::Write(unrecorded, _)) = pending {
+            self.unrecorded.merge(unrecorded);
+        }
+        self.phase = Phase::Unopened;
+        self.lost_races += 1;
+        if self.lost_races > MOST_LOST_RACES { Err(RecordError::KeepsMoving) } else { Ok(()) }
     }
 
     fn compare(&mut self, daemon: &DaemonState, found: Option<&Found>) -> Result<(), RecordError> {
@@ -332,7 +363,9 @@ impl Recorder {
         let unreadable_files = contents.unreadable_files;
         record::import(&daemon.store, &self.folder, contents)?;
         daemon.reload()?;
-        self.recorded = Link::load(&daemon.store)?.recorded;
+        self.revision = Link::load(&daemon.store)?.revision;
+        self.recorded = self.revision;
+        self.lost_races = 0;
         tracing::info!(
             "rebuilt the state of {} from the record",
             count(daemon.state.ledger.targets.keys().len(), "target")
@@ -349,17 +382,14 @@ impl Recorder {
         Ok(())
     }
 
-    fn note_written(
-        &mut self,
-        daemon: &DaemonState,
-        revision: u64,
-        written: u64,
-        last_audit_entry: u64,
-    ) -> Result<(), RecordError> {
+    fn note_written(&mut self, daemon: &DaemonState, progress: Progress, written: u64) -> Result<(), RecordError> {
+        let Progress { revision, next_run, last_audit_entry } = progress;
         if let Phase::Open(claim) = &self.phase {
             self.claim = Some(claim.clone());
         }
         self.recorded = revision;
+        self.first_unrecorded_run = next_run;
+        self.lost_races = 0;
         self.pacing.note_success(Instant::now());
         if self.problem.take().is_some() {
             tracing::info!("the record can be written again");
@@ -383,6 +413,13 @@ impl Recorder {
             self.start_by = None;
             // If this cannot be stored, the next start finds the same in the record, unless that is out of reach.
             let _ = Link::update(&daemon.store, |link| link.was_fenced = true);
+        }
+        // A record that could not be fetched may be the newer, so a start goes on trying for a while. After any other
+        // failure, it is known that the record has nothing to give.
+        let is_unread = matches!(self.phase, Phase::Unopened)
+            && matches!(error, RecordError::Branch(_) | RecordError::SourceUnreadable(_) | RecordError::KeepsMoving);
+        if !is_unread && self.start_by.is_some() {
+            self.start_by = Some(Instant::now());
         }
         let consequence = if self.is_fenced() {
             "this daemon starts nothing more"

@@ -80,6 +80,10 @@ impl Pacing {
         }
     }
 
+    pub fn is_in_large_rollout(&self) -> bool {
+        self.is_in_large_rollout
+    }
+
     pub fn note_order(&mut self) {
         self.first_change = None;
     }
