@@ -40,7 +40,7 @@ use self::controllers::Controllers;
 use self::executor::Executor;
 use self::masked_outputs::reuse_ciphertexts;
 use self::message::Answer;
-use self::record::Standing;
+use self::record::Mode;
 use self::transaction::Effects;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::time::Time;
@@ -233,22 +233,22 @@ impl Writer {
         // Drift findings are shown, but never stored.
         let has_drift_findings = events.iter().any(|event| matches!(event, Message::Drift(..)));
 
-        let standing = self.recorder.as_ref().map_or(Standing::Working, Recorder::standing);
-        if standing == Standing::Fenced {
+        let mode = self.recorder.as_ref().map_or(Mode::Working, Recorder::mode);
+        if mode == Mode::Fenced {
             self.controllers.fence();
         }
-        let events = standing.admit(events);
+        let events = mode.admit(events);
         for event in &events {
             self.remember_outside_transaction(event);
         }
         // Nothing may change a state that the record may be about to replace.
-        if standing != Standing::Starting {
+        if mode != Mode::Starting {
             self.handle_events(events);
         }
         if let Some(recorder) = &mut self.recorder {
-            let released = recorder.release();
+            let due = recorder.take_due_commands();
             recorder.give_order(&self.daemon);
-            self.execute(released);
+            self.execute(due);
         }
 
         let have_problems_changed = self.update_problems();
@@ -337,7 +337,7 @@ impl Writer {
             self.controllers.update_registry_watches(&self.daemon);
         }
         let commands = match &mut self.recorder {
-            Some(recorder) => recorder.sift(effects.record, effects.commands, std::mem::take(&mut answers)),
+            Some(recorder) => recorder.hold_back(effects.record, effects.commands, std::mem::take(&mut answers)),
             None => effects.commands,
         };
         self.execute(commands);

@@ -4,16 +4,16 @@
 //! opens it again and compares it with the state, just as at a start.
 
 mod effects;
+mod mode;
 mod pacing;
-mod standing;
 mod waiting;
 
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 pub use self::effects::RecordEffects;
+pub use self::mode::Mode;
 pub use self::pacing::Timing;
-pub use self::standing::Standing;
 
 use self::effects::Intent;
 use self::pacing::{Load, MANY_JOBS, Pacing};
@@ -149,11 +149,11 @@ impl Recorder {
         self.start_by = None;
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn mode(&self) -> Mode {
         match (self.is_state_in_use, self.is_fenced()) {
-            (false, _) => Standing::Starting,
-            (true, false) => Standing::Working,
-            (true, true) => Standing::Fenced,
+            (false, _) => Mode::Starting,
+            (true, false) => Mode::Working,
+            (true, true) => Mode::Fenced,
         }
     }
 
@@ -193,7 +193,7 @@ impl Recorder {
 /// After each transaction.
 impl Recorder {
     /// Takes in what a transaction has decided. Returns the commands that need not wait, and sends such answers.
-    pub(super) fn sift(
+    pub(super) fn hold_back(
         &mut self,
         effects: RecordEffects,
         commands: Vec<Command>,
@@ -219,16 +219,16 @@ impl Recorder {
             let until = if self.has_failed() { now } else { now + timing.patience_of_answers };
             self.waiting.add_answer(answer, awaited, until);
         }
-        self.waiting.sift(commands)
+        self.waiting.hold_back(commands)
     }
 
     /// Returns the commands that need wait no longer.
-    pub fn release(&mut self) -> Vec<Command> {
+    pub fn take_due_commands(&mut self) -> Vec<Command> {
         if self.is_fenced() {
             self.waiting.give_up_answers(self.recorded);
             return self.waiting.call_off_intents();
         }
-        self.waiting.release(self.recorded, Instant::now())
+        self.waiting.take_due(self.recorded, Instant::now())
     }
 
     /// Gives the keeper its next order, if one is due.

@@ -11,12 +11,12 @@ const NOT_RECORDED: &str =
 /// The commands and answers that wait, each until the record has a revision, or a time has come.
 #[derive(Default)]
 pub struct Waiting {
-    intents: Vec<Intent>,
+    intents: Vec<WaitingJob>,
     answers: Vec<WaitingAnswer>,
 }
 
 /// A job whose release has begun, with all that its runner is to be told.
-struct Intent {
+struct WaitingJob {
     job: JobId,
     revision: u64,
     until: Instant,
@@ -41,7 +41,7 @@ impl Waiting {
     }
 
     pub fn add_intent(&mut self, job: JobId, revision: u64, until: Instant) {
-        self.intents.push(Intent { job, revision, until, commands: Vec::new() });
+        self.intents.push(WaitingJob { job, revision, until, commands: Vec::new() });
     }
 
     pub fn add_answer(&mut self, answer: Answer, revision: u64, until: Instant) {
@@ -49,7 +49,7 @@ impl Waiting {
     }
 
     /// Keeps the commands of the jobs that wait, and returns the others.
-    pub fn sift(&mut self, commands: Vec<Command>) -> Vec<Command> {
+    pub fn hold_back(&mut self, commands: Vec<Command>) -> Vec<Command> {
         let mut free = Vec::new();
         for command in commands {
             let job = job_of(&command);
@@ -69,7 +69,7 @@ impl Waiting {
     }
 
     /// Answers the requests that need wait no longer, and returns such commands. `recorded` is the record's revision.
-    pub fn release(&mut self, recorded: u64, now: Instant) -> Vec<Command> {
+    pub fn take_due(&mut self, recorded: u64, now: Instant) -> Vec<Command> {
         for waiting in self.answers.extract_if(.., |waiting| waiting.revision <= recorded || waiting.until <= now) {
             send(waiting, recorded);
         }

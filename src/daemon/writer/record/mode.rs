@@ -7,7 +7,7 @@ use crate::system::rejection::RejectionCode;
 
 /// What the record lets the daemon do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Mode {
     /// Nothing, as the record may yet replace the state.
     Starting,
     Working,
@@ -15,7 +15,7 @@ pub enum Standing {
     Fenced,
 }
 
-impl Standing {
+impl Mode {
     /// Returns the messages to act on. The requests among the others are refused.
     pub fn admit(self, messages: VecDeque<Message>) -> VecDeque<Message> {
         let reason = match self {
