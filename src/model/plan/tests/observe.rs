@@ -8,7 +8,7 @@ fn shop(observe: &str) -> String {
         "#- shop.yaml
 variable: {{name: region, value: eu}}
 ---
-secret: {{name: key, age: '-----BEGIN AGE ENCRYPTED FILE-----'}}
+secret: {{name: key, age: \"-----BEGIN AGE ENCRYPTED FILE-----\\nYQ==\\n-----END AGE ENCRYPTED FILE-----\"}}
 ---
 pipeline:
   name: ship
@@ -64,7 +64,7 @@ fn a_mistake_is_reported_at_its_line() {
     ];
     for (slip, expected) in slips {
         let found = problems(&read(&[&shop(slip)]));
-        assert!(found.iter().any(|problem| problem.starts_with("16: ") && problem.contains(expected)), "{found:?}");
+        assert!(found.iter().any(|problem| problem.starts_with("15: ") && problem.contains(expected)), "{found:?}");
     }
 }
 
