@@ -60,5 +60,10 @@ fn read_end(path: &Path) -> io::Result<String> {
     file.seek(SeekFrom::Start(length.saturating_sub(MAX_PRINTED_BYTES)))?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    let text = String::from_utf8_lossy(&bytes);
+    match text.trim_end().split_once('\n') {
+        // The start of the first line has been cut off.
+        Some((_, whole_lines)) if length > MAX_PRINTED_BYTES => Ok(whole_lines.to_owned()),
+        _ => Ok(text.into_owned()),
+    }
 }

@@ -1,9 +1,6 @@
 //! Runs a script under a supervisor, and takes the numbers that it prints.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::Source;
@@ -12,7 +9,7 @@ use crate::engine::{Launch, Report};
 use crate::model::analysis::Evidence;
 use crate::model::entities::{Action, Script, Variables, number};
 use crate::model::step_kind::AnyStepKind;
-use crate::runner::Attempt;
+use crate::runner::helper_script;
 use crate::steps::script::RunStep;
 use crate::steps::verify::context::VerifyContext;
 use crate::steps::verify::sampler::{Sampler, Side};
@@ -20,7 +17,6 @@ use crate::steps::verify::series::{self, Reading};
 use crate::system::progress::{Fallible, Fault, Observer};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_PRINTED_BYTES: u64 = 1 << 20;
 /// What may stand between a name and its number.
 const SEPARATORS: [char; 4] = [' ', '\t', '=', ':'];
 
@@ -68,48 +64,18 @@ impl ScriptProbe<'_> {
 
 /// Returns what the script printed on standard output.
 fn run_script(context: &VerifyContext, launch: &Launch, timeout: Duration) -> Fallible<String> {
-    let helper = context.attempt.helper();
     let start = Instant::now();
-    let report = run_until(&helper, launch, || context.log.is_stopped() || start.elapsed() > timeout);
-    let printed = read_start(&helper.log);
-    let errors = helper.error_log.as_deref().map(read_start).unwrap_or_default();
-    helper.forget();
-
-    let why = match report? {
-        Report::Succeeded(_) => return Ok(printed),
+    let should_stop = || context.log.is_stopped() || start.elapsed() > timeout;
+    let output = helper_script::run(&context.attempt.helper(), launch, should_stop)?;
+    let why = match output.report {
+        Report::Succeeded(_) => return Ok(output.printed),
         _ if context.log.is_stopped() => return Err(Fault::Stopped),
-        Report::Failed(why, _) => match errors.lines().rfind(|line| !line.trim().is_empty()) {
-            Some(last_error) => format!("its script {why}: {last_error}"),
-            None => format!("its script {why}"),
-        },
+        Report::Failed(why, _) => format!("its script {}", helper_script::with_last_error(&why, &output.errors)),
         Report::Unstarted(why) if start.elapsed() <= timeout => format!("its script did not start: {why}"),
         Report::Lost => "its script ended without a result".to_owned(),
         _ => format!("its script took more than {}; raise the source's `timeout`", format_duration(timeout, 2)),
     };
     Err(why.into())
-}
-
-/// Runs the helper on another thread, so that this thread can ask it to stop.
-fn run_until(helper: &Attempt, launch: &Launch, should_stop: impl Fn() -> bool) -> io::Result<Report> {
-    std::thread::scope(|threads| {
-        let running = std::thread::Builder::new().spawn_scoped(threads, || helper.run(launch))?;
-        while !running.is_finished() {
-            if should_stop() {
-                helper.ask_to_stop()?;
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        Ok(running.join().unwrap_or(Report::Lost))
-    })
-}
-
-/// A file that cannot be read counts as empty.
-fn read_start(path: &Path) -> String {
-    let mut bytes = Vec::new();
-    if let Ok(file) = File::open(path) {
-        let _ = file.take(MAX_PRINTED_BYTES).read_to_end(&mut bytes);
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Reads lines such as `12.5`, `latency 12.5` and `latency=12.5`. Several lines of one name give their mean.
