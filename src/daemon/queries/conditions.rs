@@ -79,9 +79,10 @@ impl<'a> Conditions<'a> {
     /// Adds that the target needs attention, or is paused.
     ///
     /// Call this after [`Self::add_unfinished_jobs`], which finds out whether a rollback is waiting.
-    pub fn add_attention_and_pause(&mut self) {
+    pub fn add_attention_and_pause(&mut self, finding: Option<&Finding>) {
         if let Some(why) = &self.target_state.attention {
-            self.add(TargetCondition::NeedsAttention, format!("{why}{}", self.rollback_hint()));
+            let seen = self.seen_after_interruption(finding).map(|seen| format!("; {seen}")).unwrap_or_default();
+            self.add(TargetCondition::NeedsAttention, format!("{why}{seen}{}", self.rollback_hint()));
         }
         // A rollback pauses its target at once. The pause must not hide that the rollback is waiting for someone.
         if let Some(pause) = &self.target_state.paused
@@ -149,6 +150,20 @@ impl<'a> Conditions<'a> {
             }
             _ => String::new(),
         }
+    }
+
+    /// Says what the `observe` script has found on a target whose last deployment was cut off.
+    fn seen_after_interruption(&self, finding: Option<&Finding>) -> Option<String> {
+        let release = self.target_state.interrupted_release()?;
+        let found = match finding? {
+            Ok(found) => found,
+            Err(why) => return Some(why.clone()),
+        };
+        let Some(difference) = found.drifted.first() else {
+            let version = release.expected_version();
+            return Some(format!("it runs {}, but that does not show that the deployment ended", version.name()));
+        };
+        Some(format!("it runs {}", difference.actual.as_str().unwrap_or("nothing")))
     }
 
     /// Says what is to become of a first deployment that has failed only on health.

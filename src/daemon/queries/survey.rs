@@ -133,7 +133,7 @@ impl<'a> Survey<'a> {
 
         let mut conditions = Conditions::new(target, state, self.state, git_ahead.clone());
         conditions.add_unfinished_jobs(unfinished);
-        conditions.add_attention_and_pause();
+        conditions.add_attention_and_pause(self.drift.get(target));
         conditions.add_failed_release(self.drift);
         conditions.add_plans(&planned, self.orphan_check());
         let held = conditions.contains(TargetCondition::Held);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
 use crate::daemon::drift::Finding;
-use crate::engine::{Ledger, version_probe};
+use crate::engine::{Ledger, TargetState, version_probe};
 use crate::model::catalog::TargetId;
 use crate::model::entities::DriftPolicy;
 use crate::model::manifest::diff::Drifted;
@@ -61,6 +61,10 @@ impl SyncView {
         }
         if ledger.lock_holder(target).is_some() {
             return Self::unknown(Some("a run is at work on it"));
+        }
+        // The finding is then about that release, and the target's detail has it.
+        if ledger.targets.get(target).and_then(TargetState::interrupted_release).is_some() {
+            return Self::unknown(Some("its last deployment was cut off"));
         }
         let found = match finding {
             None => return Self::unknown(Some("it has not been compared yet")),

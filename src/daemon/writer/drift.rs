@@ -132,9 +132,11 @@ impl DriftController {
         let target = target.clone();
         let earlier = transaction.daemon.drift.insert(target.clone(), finding.clone());
         let Ok(found) = finding else { return Ok(()) };
-        let Some(live) = transaction.daemon.state.ledger.good(&target) else {
+        let state = transaction.daemon.state.ledger.targets.get(&target);
+        if state.and_then(TargetState::recoverable_release).is_some() {
             return if is_sound(&found) { accept_late_health(transaction, target) } else { Ok(()) };
-        };
+        }
+        let Some(live) = transaction.daemon.state.ledger.good(&target) else { return Ok(()) };
 
         let has_changed = earlier.and_then(Result::ok).is_none_or(|earlier| earlier.drifted != found.drifted);
         let differences: Vec<String> = found.drifted.iter().map(ToString::to_string).collect();
@@ -175,7 +177,7 @@ impl DriftController {
     }
 }
 
-/// Lists the live releases that may drift, and then the first releases that failed on health and may yet recover.
+/// Lists the live releases that may drift, and then the failed releases that may yet turn out to have worked.
 fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
     // A target that was renamed has its successor's release, which is watched for the successor alone.
     let can_watch = |target: &TargetId, release: &Release| {
@@ -184,6 +186,7 @@ fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
     let mut releases = Vec::new();
     for (target, state) in &ledger.targets {
         if let Some(live) = &state.good
+            && state.interrupted_release().is_none()
             && can_watch(target, live)
             && ledger.gate_rules.drift(&live.spec) != DriftPolicy::Ignore
         {
@@ -191,10 +194,10 @@ fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
         }
     }
     for (target, state) in &ledger.targets {
-        if let Some(unhealthy) = state.unhealthy_first_release()
-            && can_watch(target, unhealthy)
+        if let Some(failed) = state.recoverable_release()
+            && can_watch(target, failed)
         {
-            releases.push(unhealthy);
+            releases.push(failed);
         }
     }
     releases
@@ -210,7 +213,9 @@ fn watch_of(release: &Arc<Release>, ledger: &Ledger, now: Time) -> Option<Watche
     let probe = version_probe(ledger, release)?;
     let time_to_settle = match release.ended {
         // An adopted release, which no run made, was running before.
-        Some(ended) if release.run > 0 => probe.script.written.settle.0.saturating_sub(now.since(ended)),
+        Some(ended) if release.succeeded && release.run > 0 => {
+            probe.script.written.settle.0.saturating_sub(now.since(ended))
+        }
         _ => Duration::ZERO,
     };
     let release = with_current_secrets(ledger, release);
@@ -235,17 +240,18 @@ pub(super) fn end_ignored_alerts(transaction: &mut Transaction) -> Result<(), St
     transaction.notify(Notification::recovery(transaction.daemon.now, alerts))
 }
 
-/// Makes a first release live that had failed on health, and has turned healthy since.
+/// Makes a release live that had failed on health and has turned healthy, or that was cut off and is seen running.
 fn accept_late_health(transaction: &mut Transaction, target: TargetId) -> Result<(), StoreError> {
     let state = transaction.daemon.state.ledger.targets.get(&target);
-    let Some(release) = state.and_then(TargetState::unhealthy_first_release).cloned() else { return Ok(()) };
+    let Some(release) = state.and_then(TargetState::recoverable_release).cloned() else { return Ok(()) };
     transaction.decide(Event::BecameHealthy(target.clone(), release.id));
-    if transaction.daemon.state.ledger.good(&target).is_none() {
+    if transaction.daemon.state.ledger.good(&target).is_none_or(|live| live.id != release.id) {
         return Ok(());
     }
     // The targets that come after this one are no longer blocked.
     transaction.request_reconcile();
-    let text = format!("{target} has become healthy, so {} is live", release.describe());
+    let seen = if release.spec.is_restorable() { "has become healthy" } else { "runs the version that was cut off" };
+    let text = format!("{target} {seen}, so {} is live", release.describe());
     transaction.activity().log_about(Some(release.run), Some(&target), text);
 
     let pipeline = &release.origin.pipeline;

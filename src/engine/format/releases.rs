@@ -116,5 +116,9 @@ enum LateHealthFormat {
     MakesItLive,
     #[serde(rename = "leaves-work-undone")]
     LeavesWorkUndone,
+    #[serde(rename = "proves-interrupted-step")]
+    ProvesInterruptedStep,
+    #[serde(rename = "proves-too-little")]
+    ProvesTooLittle,
 }
 stored_as!(LateHealth, LateHealthFormat);

@@ -51,7 +51,19 @@ impl TargetState {
     /// Returns the first deployment that has failed only on health, if that is what the target has.
     pub fn unhealthy_first_release(&self) -> Option<&Arc<Release>> {
         let unconfirmed_release = self.unconfirmed_release.as_ref()?;
-        (self.good.is_none() && unconfirmed_release.late_health.is_some()).then_some(unconfirmed_release)
+        let has_failed_on_health = !unconfirmed_release.late_health?.is_of_interruption();
+        (self.good.is_none() && has_failed_on_health).then_some(unconfirmed_release)
+    }
+
+    /// Returns the deployment by script that was cut off when the state was lost, if that is what the target has.
+    pub fn interrupted_release(&self) -> Option<&Arc<Release>> {
+        let unconfirmed_release = self.unconfirmed_release.as_ref()?;
+        unconfirmed_release.late_health?.is_of_interruption().then_some(unconfirmed_release)
+    }
+
+    /// Returns the failed release that belay keeps watching, as it may yet turn out to have worked.
+    pub fn recoverable_release(&self) -> Option<&Arc<Release>> {
+        self.unhealthy_first_release().or(self.interrupted_release())
     }
 
     /// Tells whether it has releases of its own, rather than those that it has passed on to a successor.

@@ -2,22 +2,35 @@
 //!
 //! Nothing rolled it back, so it is still deployed. It counts as deployed only if the wait for health was all that it
 //! had left to do. Otherwise someone has to retry it.
+//!
+//! So it is with a deployment by script that was cut off when the state was lost, once `observe` shows its version.
 
 use crate::base::expr::Condition;
 use crate::base::time::Time;
+use crate::engine::jobs::context::JobView;
 use crate::engine::{
-    Job, Ledger, Origin, Release, ReleaseId, ReleaseStatus, Role, Shape, StageStatus, StepStatus, TargetState,
+    Hold, Job, Ledger, Origin, Release, ReleaseId, ReleaseStatus, Role, Shape, StageStatus, StepStatus, TargetState,
 };
 use crate::model::catalog::TargetId;
-use crate::model::plan::STATUS;
+use crate::model::plan::{DeploymentSpec, STATUS};
 
-/// What it would mean if a failed release's objects turned healthy.
+/// What it would mean if a failed release's objects turned healthy, or if its version was seen running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LateHealth {
     /// Health was all that it lacked, so it would count as deployed.
     MakesItLive,
     /// Its failure has kept other work from running.
     LeavesWorkUndone,
+    /// It was cut off in its only step, so its version on the target makes it live.
+    ProvesInterruptedStep,
+    /// It was cut off, and its version on the target would not show that all of it has run.
+    ProvesTooLittle,
+}
+
+impl LateHealth {
+    pub fn is_of_interruption(self) -> bool {
+        matches!(self, Self::ProvesInterruptedStep | Self::ProvesTooLittle)
+    }
 }
 
 /// Says what it would mean if the release of a job that has just failed turned healthy.
@@ -60,14 +73,45 @@ fn leaves_stages_undone(job: &Job) -> bool {
     not_run.any(|run| !job.work.spec.stages[run.index].common.condition.as_ref().is_some_and(is_only_for_failure))
 }
 
+/// Says what it would prove to see the version of a job's release, when nothing is known of how far the job got.
+pub fn of_interrupted_job(view: JobView, ledger: &Ledger, release: &Release) -> Option<LateHealth> {
+    let job = view.job;
+    if release.spec.is_restorable() {
+        return None;
+    }
+    // A version that was there before says nothing about this deployment.
+    let displaced = job.displaced.as_ref().map(|displaced| &displaced.release);
+    let mut earlier = ledger.good(&release.target).into_iter().chain(displaced);
+    let is_new_version = earlier.all(|earlier| earlier.expected_version().name() != release.expected_version().name());
+    let was_called_off = job.stopping.is_some() || view.run.cancelled_by.is_some();
+    let is_proved = is_new_version && !was_called_off && is_one_step(&release.spec);
+    Some(if is_proved { LateHealth::ProvesInterruptedStep } else { LateHealth::ProvesTooLittle })
+}
+
+/// Tells whether a deployment is one step, after any approvals, and has declared no outputs that would now be missing.
+fn is_one_step(spec: &DeploymentSpec) -> bool {
+    let steps = spec.stages.iter().flat_map(|stage| &stage.steps);
+    let mut work = steps.skip_while(|step| step.action.is_check());
+    let Some(step) = work.next() else { return false };
+    let is_plain = step.inner().is_empty() && step.strategy.is_none() && step.after.is_none();
+    let has_outputs = step.action.script().is_some_and(|script| !script.outputs.is_empty())
+        || spec.stages.iter().any(|stage| !stage.outputs.is_empty());
+    work.next().is_none() && is_plain && !has_outputs
+}
+
 /// Takes a release that has turned healthy as a success, if that was all that it lacked.
 pub fn accept(ledger: &mut Ledger, now: Time, target: &TargetId, id: ReleaseId) {
-    let Some(failed) = ledger.targets.get(target).and_then(TargetState::unhealthy_first_release) else { return };
-    if failed.id != id || failed.late_health != Some(LateHealth::MakesItLive) || ledger.lock_holder(target).is_some() {
+    let Some(failed) = ledger.targets.get(target).and_then(TargetState::recoverable_release) else { return };
+    let hold = match failed.late_health {
+        Some(LateHealth::MakesItLive) => Hold::Failed,
+        Some(LateHealth::ProvesInterruptedStep) => Hold::Cancelled,
+        Some(LateHealth::LeavesWorkUndone | LateHealth::ProvesTooLittle) | None => return,
+    };
+    if failed.id != id || ledger.lock_holder(target).is_some() {
         return;
     }
     let release = as_succeeded(Release::clone(failed), now);
-    ledger.marks.clear_failure_of(&release);
+    ledger.marks.lift_hold_on(&release, &hold);
     let release = ledger.save(release);
     ledger.make_good(release);
 }

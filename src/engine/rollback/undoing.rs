@@ -9,7 +9,7 @@ use crate::engine::jobs::failure::Failure;
 use crate::engine::ledger::renames;
 use crate::engine::rollback::{current_secrets, undo_stages};
 use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, Trigger};
-use crate::engine::{left_as_is, version_probe};
+use crate::engine::{TargetState, left_as_is, version_probe};
 use crate::model::catalog::TargetId;
 
 /// A rollback, a heal or a removal under way. Its steps add their outputs to these copies of the two releases.
@@ -55,6 +55,11 @@ pub fn begin(
     outcome: Outcome,
     hold: Option<Hold>,
 ) {
+    // Once it is being undone, a release that was cut off must not become live for being seen.
+    let interrupted = context.ledger.targets.get(&from.target).and_then(TargetState::interrupted_release);
+    if interrupted.is_some_and(|interrupted| interrupted.id == from.id) {
+        from = context.ledger.save(Release { late_health: None, ..Release::clone(&from) });
+    }
     let restores_secrets = from.differs_only_in_secrets(&to);
     if !restores_secrets {
         to = current_secrets::apply_to(context.ledger, &to, &from);

@@ -8,8 +8,10 @@ use std::collections::BTreeSet;
 use crate::engine::dispatch::EventContext;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::ending;
-use crate::engine::releases::lifecycle;
-use crate::engine::{Hold, Job, Outcome, Phase, ReleaseStatus, Role, RunId, StageRun, StageStatus, Wait};
+use crate::engine::releases::{late_health, lifecycle};
+use crate::engine::{
+    Hold, Job, Outcome, Phase, Release, ReleaseStatus, Role, RunId, StageRun, StageStatus, Trigger, Wait,
+};
 use crate::model::entities::all_of;
 
 /// The runs that went with a lost state. The record does not keep a run that has ended.
@@ -33,7 +35,7 @@ enum Recovery {
     CarryOn,
     /// Every step is safe to repeat, so it deploys again from its start.
     DeployAgain,
-    /// Only restoring, pruning or removing was left, and those are safe to repeat.
+    /// Only restoring, pruning, removing or observing was left, and those are safe to repeat.
     RepeatUpkeep,
     /// A script may be half done. Repeating it and undoing it are both guesses.
     AskOperator,
@@ -58,7 +60,7 @@ fn choose_recovery(view: JobView) -> Recovery {
     if job.stopping.is_some() {
         return Recovery::AskOperator;
     }
-    let is_upkeep = |stage: &StageRun| matches!(stage.role, Role::Restore | Role::Tidy | Role::Remove);
+    let is_upkeep = |stage: &StageRun| matches!(stage.role, Role::Restore | Role::Tidy | Role::Remove | Role::Observe);
     let mut stages_left = job.stages.iter().filter(|stage| is_unfinished(stage)).peekable();
     if stages_left.peek().is_some() && stages_left.all(is_upkeep) {
         return Recovery::RepeatUpkeep;
@@ -112,14 +114,18 @@ fn repeat_upkeep(job: &mut Job) {
 
 fn ask_operator(context: &mut JobContext) {
     let what = match (&context.job.undo, &context.job.release) {
+        (Some(_), _) if context.origin.trigger == Trigger::Heal => "the healing".to_owned(),
         (Some(undo), _) => format!("the rollback to {}", undo.to.describe()),
         (None, Some(release)) => release.describe(),
         (None, None) => "it".to_owned(),
     };
     let note = format!("belay lost its state during run {}, so it cannot tell how far {what} got", context.id.run);
     context.job.is_aborted = true;
+    if let Some(release) = lifecycle::close(context, ReleaseStatus::Failed) {
+        let late_health = late_health::of_interrupted_job(context.view(), context.ledger, &release);
+        context.job.release = Some(context.ledger.save(Release { late_health, ..Release::clone(&release) }));
+    }
     context.job.stopping = None;
-    lifecycle::close(context, ReleaseStatus::Failed);
     context.call_for_attention(format!("{note}; look at what is live"));
     ending::end(context, Outcome::NeedsAttention, Some(note), Some(Hold::Cancelled));
 }

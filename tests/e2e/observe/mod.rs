@@ -1,6 +1,7 @@
 //! A service's `observe` script. The target is the sandbox's file `running`, which holds a version.
 
 mod drift;
+mod interruptions;
 mod rollbacks;
 
 use serde_json::Value;
