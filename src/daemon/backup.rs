@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::base::text::causes;
 use crate::daemon::retention::delete_orphaned_folders;
 use crate::daemon::store::{Store, StoreError};
-use crate::daemon::writer::RESTORED;
+use crate::daemon::writer::{MAY_BE_BEHIND, RESTORED};
 use crate::runner::{bundle, remove_all, runners};
 use crate::system::files::{entries, read_json};
 use crate::system::state_folder::StateFolder;
@@ -114,6 +114,7 @@ fn prepare_for_daemon(copy: &StateFolder) -> Result<(), StoreError> {
     }
 
     store.settings().set(RESTORED, &true)?;
+    store.settings().set(MAY_BE_BEHIND, &true)?;
     delete_orphaned_folders(copy, &store)?;
     fs::set_permissions(copy.database(), fs::Permissions::from_mode(0o600))?;
     Ok(())

@@ -29,6 +29,8 @@ pub struct Config {
     pub grace: Duration,
     /// Whether a new state takes the first commit as live, without deploying it.
     pub adopt: bool,
+    /// Whether a new state may deploy inputs' defaults, because nothing is deployed yet.
+    pub fresh: bool,
     /// Whether to exit once nothing is left to do.
     pub once: bool,
     pub secrets_dir: Option<PathBuf>,

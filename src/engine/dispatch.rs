@@ -1,6 +1,7 @@
 //! Hands each event to the part of the engine that deals with it.
 
 use crate::base::time::Time;
+use crate::engine::adoption::conclusion;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::ending;
 use crate::engine::ledger::renames;
@@ -45,7 +46,8 @@ pub fn apply(context: &mut EventContext, event: Event) {
     match event {
         Event::Submit(proposal) => submission::submit(context, proposal),
         Event::Withdraw(jobs, reason) => submission::withdraw(context, &jobs, &reason),
-        Event::Adopt(proposal) => submission::adopt(context, proposal),
+        Event::Assume(proposal) => submission::assume(context, proposal),
+        Event::Conclude(target, found) => conclusion::apply(context, &target, found),
         Event::Finished(attempt, report) => finish_attempt(context, attempt, report),
         Event::Stalled(attempt, stall) => {
             if let Some(mut job) = context.job(attempt.workspace.job) {
@@ -72,6 +74,11 @@ pub fn apply(context: &mut EventContext, event: Event) {
         Event::Record(marks) => {
             for (key, mark) in marks {
                 context.state.ledger.marks.set(key, mark);
+            }
+        }
+        Event::Unrecord(keys) => {
+            for key in keys {
+                context.state.ledger.marks.remove_recorded(key);
             }
         }
         Event::Capacity(capacity) => context.state.ledger.slots.set_capacity(capacity),

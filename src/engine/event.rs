@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::engine::{
-    AttemptId, Bar, Choice, JobId, Launch, ManualFreeze, Mark, MarkKey, Pause, Proposal, Release, ReleaseId, Report,
-    RunId, Stall, Succession, Vote, WorkspaceId,
+    AttemptId, Bar, Choice, Conclusion, JobId, Launch, ManualFreeze, Mark, MarkKey, Pause, Proposal, Release,
+    ReleaseId, Report, RunId, Stall, Succession, Vote, WorkspaceId,
 };
 use crate::model::catalog::TargetId;
 use crate::model::plan::InputValues;
@@ -45,8 +45,12 @@ pub enum Event {
     BecameHealthy(TargetId, ReleaseId),
     /// Notes fingerprints without deploying them.
     Record(Vec<(MarkKey, Mark)>),
-    /// Takes the jobs' targets as deployed already.
-    Adopt(Proposal),
+    /// Takes back what was recorded, so that it is deployed after all.
+    Unrecord(Vec<MarkKey>),
+    /// Supposes that the jobs have succeeded, for a forecast.
+    Assume(Proposal),
+    /// belay has found out what runs on a target, or that it cannot tell.
+    Conclude(TargetId, Conclusion),
     /// Sets how many scripts may run at once. Zero starts no more of any kind.
     Capacity(usize),
 

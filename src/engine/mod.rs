@@ -7,6 +7,7 @@
 //! Start at `dispatch`, which applies the event. `scheduler` then moves every job that can move, `jobs` takes one job
 //! through its stages, and `steps` takes one stage through its steps. `ledger` holds what outlives a run.
 
+mod adoption;
 mod changes;
 mod dispatch;
 mod event;
@@ -23,6 +24,11 @@ mod state;
 mod steps;
 pub mod trigger;
 
+pub use adoption::candidate::Candidate;
+pub use adoption::conclusion::Conclusion;
+pub use adoption::defaults::defaulted_inputs;
+pub use adoption::doubt::{Doubt, FirstStart, LookFailure, Looks, awaits_check, look_at_all_deployed};
+pub use adoption::evidence::{Adoption, lacks_approval};
 pub use changes::{Changes, JobEvent, Mail};
 pub use event::{Command, Event};
 pub use gates::approvals::{Approval, Vote};
@@ -45,7 +51,7 @@ pub use releases::equivalents::Equivalents;
 pub use releases::late_health::LateHealth;
 pub use releases::observation::{version_probe, with_current_secrets};
 pub use releases::release::{Release, ReleaseId, ReleaseStatus};
-pub use releases::restarts::is_restart;
+pub use releases::restarts::{is_restart, may_install};
 pub use rollback::bars::{Bar, MOST_BARS, file_at, pins_kept_back};
 pub use rollback::gates_between::GateBetween;
 pub use rollback::leftovers::left_as_is;

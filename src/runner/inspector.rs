@@ -13,7 +13,7 @@ use crate::model::catalog::TargetId;
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::VersionProbe;
 use crate::model::running_version::RunningVersion;
-use crate::system::progress::{Fallible, Observer};
+use crate::system::progress::{Fallible, Fault, Observer};
 use crate::system::tools::Tools;
 
 #[derive(Debug, thiserror::Error)]
@@ -24,9 +24,16 @@ pub enum InspectionError {
     PrepareSecrets(io::Error),
     /// The cause may hold a secret, so only its masked text is kept.
     #[error("{masked}")]
-    Look { masked: String },
+    Look { masked: String, is_outage: bool },
     #[error(transparent)]
     Observe(#[from] ObserveError),
+}
+
+impl InspectionError {
+    /// Tells whether the target could not be reached at all.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Look { is_outage: true, .. })
+    }
 }
 
 /// Asks the runner of a release's declarative steps, or else its `observe` script. Its errors have the release's secrets masked.
@@ -46,14 +53,23 @@ impl Inspector {
     }
 
     /// Finds out what is on a target. `candidate` is the release that belay would take to be live there.
-    pub fn look(&self, candidate: &Release, round: &mut Cache) -> Result<Sighting, InspectionError> {
-        let Some(runner) = declarative_runner(candidate) else { return self.look_by_script(candidate) };
+    ///
+    /// `probe` is the `observe` script for a candidate that has no declarative steps.
+    pub fn look(
+        &self,
+        candidate: &Release,
+        probe: Option<&VersionProbe>,
+        round: &mut Cache,
+    ) -> Result<Sighting, InspectionError> {
+        if let Some(probe) = probe {
+            return self.look_by_script(candidate, probe);
+        }
+        let Some(runner) = declarative_runner(candidate) else { return Ok(Sighting::Unobservable) };
         self.with_resources(candidate, |resources| runner.look(resources, candidate, round))
     }
 
-    fn look_by_script(&self, candidate: &Release) -> Result<Sighting, InspectionError> {
-        let Some(probe) = candidate.own_version_probe() else { return Ok(Sighting::Unobservable) };
-        match self.running_version(candidate, &probe, || false) {
+    fn look_by_script(&self, candidate: &Release, probe: &VersionProbe) -> Result<Sighting, InspectionError> {
+        match self.running_version(candidate, probe, || false) {
             Ok(RunningVersion::Nothing) => Ok(Sighting::Nothing),
             Ok(RunningVersion::Expected) => Ok(Sighting::Matches),
             Ok(RunningVersion::Other(running)) => {
@@ -98,7 +114,10 @@ impl Inspector {
             for secret in secrets.all() {
                 log.hide(&secret);
             }
-            InspectionError::Look { masked: log.masked(&fault.to_string()) }
+            InspectionError::Look {
+                masked: log.masked(&fault.to_string()),
+                is_outage: matches!(fault, Fault::Unreachable(_)),
+            }
         })
     }
 }

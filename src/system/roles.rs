@@ -16,6 +16,7 @@ pub enum Permission {
     Intervene,
     Input,
     Rollback,
+    Adopt,
     Pause,
     Resume,
     Remove,
@@ -43,6 +44,7 @@ impl Permission {
             | Self::Intervene
             | Self::Input
             | Self::Rollback
+            | Self::Adopt
             | Self::Pause
             | Self::Resume
             | Self::Remove

@@ -4,6 +4,7 @@
 //! `needs_*`, which `tests/run` sets the machine up for.
 
 mod access;
+mod adoption;
 mod api;
 mod approvals;
 mod commands;

@@ -168,6 +168,10 @@ impl Reader for GitSyncReader {
         self.git.as_ref().is_some_and(|git| git.is_ancestor(old, new))
     }
 
+    fn full_id(&self, prefix: &str) -> Option<String> {
+        self.git.as_ref()?.full_id(prefix)
+    }
+
     fn is_shallow(&self) -> bool {
         self.git.as_ref().is_none_or(GitReader::is_shallow)
     }

@@ -128,6 +128,11 @@ pub trait Reader: Objects + Send {
         false
     }
 
+    /// Returns the id of the one commit whose id starts with `prefix`.
+    fn full_id(&self, _prefix: &str) -> Option<String> {
+        None
+    }
+
     /// Tells whether the source may lack some of its commits' ancestors.
     fn is_shallow(&self) -> bool {
         true

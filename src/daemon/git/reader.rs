@@ -250,6 +250,13 @@ impl Reader for GitReader {
         old != new && self.merge_base(old, new).is_some_and(|base| base == old)
     }
 
+    fn full_id(&self, prefix: &str) -> Option<String> {
+        if !prefix.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return None;
+        }
+        Some(self.repository.rev_parse_single(prefix).ok()?.to_string())
+    }
+
     fn is_shallow(&self) -> bool {
         self.repository.is_shallow().unwrap_or(true)
     }

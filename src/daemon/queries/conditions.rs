@@ -6,8 +6,8 @@ use super::TargetCondition;
 use super::orphans::{Absence, OrphanCheck};
 use super::survey::AssessedJob;
 use crate::daemon::drift::{Finding, is_sound};
-use crate::engine::trigger::TargetStatus;
-use crate::engine::{Job, JobId, LateHealth, Phase, Release, RunId, State, TargetState, Trigger};
+use crate::engine::trigger::{TargetStatus, adopt_command};
+use crate::engine::{Doubt, Job, JobId, LateHealth, Phase, Release, RunId, State, TargetState, Trigger};
 use crate::model::catalog::TargetId;
 
 /// The conditions of one target, each with its explanation.
@@ -111,6 +111,35 @@ impl<'a> Conditions<'a> {
         }
     }
 
+    /// Adds that belay has yet to look at the target, or does not know what runs there.
+    pub fn add_doubt(&mut self, planned_jobs: &[AssessedJob]) {
+        let ledger = &self.state.ledger;
+        let first_job = planned_jobs.iter().find(|planned| planned.job().content.is_ok());
+        if let Some(obstacle) = ledger.looks.obstacle(self.target, Trigger::Push) {
+            if ledger.looks.failure(self.target).is_some() {
+                self.add(TargetCondition::Waiting, obstacle);
+            } else if first_job.is_some() || self.target_state.good.is_some() {
+                self.add(TargetCondition::Queued, obstacle);
+            }
+            return;
+        }
+        let Some(doubt) = &self.target_state.doubt else { return };
+        let is_held_back = |planned: &&AssessedJob| {
+            planned.assessment.plan.on_push && matches!(planned.status(), TargetStatus::NeedsVersion(_))
+        };
+        if let Some(AssessedJob { assessment, index, .. }) = planned_jobs.iter().find(is_held_back) {
+            let is_unknown = matches!(doubt, Doubt::Unknown { .. });
+            let condition = if is_unknown { TargetCondition::Unknown } else { TargetCondition::Waiting };
+            let reason = assessment.reason(*index).unwrap_or_default();
+            self.add(condition, format!("{reason}; {}", assessment.ways_to_give_version(*index, self.target)));
+        } else if *doubt != Doubt::Vacant
+            && let Some(planned) = first_job
+        {
+            let command = adopt_command(ledger, planned.assessment.plan, planned.job(), self.target);
+            self.add(TargetCondition::Unknown, format!("{}; say what runs with `{command}`", doubt.explain()));
+        }
+    }
+
     /// Adds what keeps the pipelines from deploying the target, or that none of them has it any more.
     pub fn add_plans(&mut self, planned_jobs: &[AssessedJob], orphans: OrphanCheck) {
         for planned in planned_jobs {
@@ -145,7 +174,7 @@ impl<'a> Conditions<'a> {
     /// Returns the end of a sentence that offers a rollback. It is empty unless a failed release may be running.
     fn rollback_hint(&self) -> String {
         match &self.target_state.good {
-            Some(good) if self.target_state.unconfirmed().is_some() => {
+            Some(good) if self.target_state.unconfirmed().is_some() && good.defect().is_none() => {
                 format!("; `belay rollback {}` restores {}", self.target.arguments(), good.describe())
             }
             _ => String::new(),

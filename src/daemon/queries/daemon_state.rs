@@ -17,8 +17,9 @@ use crate::base::time::Time;
 use crate::daemon::drift::Finding;
 use crate::daemon::git::{PinnedRefs, WatchedRefs};
 use crate::daemon::store::{RefRecord, Store, StoreError, recorded_settings};
+use crate::daemon::writer::MAY_BE_BEHIND;
 use crate::engine::trigger::Context;
-use crate::engine::{Ledger, Run, RunId, State};
+use crate::engine::{Ledger, Run, RunId, State, look_at_all_deployed};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::{DeploymentSpec, HealthChecksByRef, ObserveScripts, OtherRefs, Revision};
@@ -83,6 +84,9 @@ impl DaemonState {
         self.load_tips()?;
         self.state = self.load_engine_state()?;
         self.load_gate_rules();
+        if self.store.settings().get(MAY_BE_BEHIND)? == Some(true) {
+            look_at_all_deployed(&mut self.state.ledger);
+        }
         // These two are not stored, and are found again in the history of releases.
         for (target, equivalents) in self.rollbacks().equivalents_of_shared_targets()? {
             self.state.ledger.targets.set_equivalents(target, equivalents);

@@ -132,7 +132,7 @@ impl<'a> Push<'a> {
         let mut state = State::new(BTreeMap::new(), Ledger::default(), 1);
         // A new tag has no past: it deploys all of its targets.
         if !git_ref.is_tag() {
-            trigger::adopt(&mut state, Time::default(), git_ref, from);
+            trigger::assume_deployed(&mut state, Time::default(), git_ref, from);
         }
         Self { from, to, git_ref, state }
     }

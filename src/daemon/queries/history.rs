@@ -10,7 +10,7 @@ use super::{DEFAULT_LIMIT, TargetSelector};
 use crate::base::expr::Value;
 use crate::base::time::Time;
 use crate::daemon::store::ReleaseTable;
-use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, State, Trigger};
+use crate::engine::{Adoption, Release, ReleaseId, ReleaseStatus, RunId, State, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, InputValues, PinnedVersions};
 use crate::system::rejection::Rejection;
@@ -60,6 +60,9 @@ pub struct ReleaseView {
     pub trigger: Trigger,
     /// `None` for an adopted release.
     pub run: Option<RunId>,
+    /// What an adopted release rests on. One that is `unknown` has no version, inputs or artifacts.
+    #[serde(default)]
+    pub adoption: Option<Adoption>,
     pub fingerprint: Fingerprint,
     pub inputs: InputValues,
     /// The source's releases, if it is a promotion.
@@ -95,7 +98,16 @@ pub(super) fn history(
 }
 
 impl ReleaseView {
-    fn new(release: Release, state: &State) -> Self {
+    /// Tells whether belay has only someone's word that it has run.
+    pub fn is_unverified(&self) -> bool {
+        matches!(self.adoption, Some(Adoption::Declared | Adoption::Trusted))
+    }
+
+    fn new(mut release: Release, state: &State) -> Self {
+        if release.adoption == Some(Adoption::Unknown) {
+            release.artifacts = Value::Null;
+            release.inputs.clear();
+        }
         Self {
             id: release.id,
             status: shown_status(&release, state),
@@ -106,6 +118,7 @@ impl ReleaseView {
             pipeline: release.origin.pipeline.clone(),
             trigger: release.origin.trigger,
             run: Some(release.run).filter(|run| *run > 0),
+            adoption: release.adoption,
             fingerprint: release.fingerprint,
             pinned: release.spec.pinned_versions(&release.outputs),
             started_at: release.started,

@@ -45,7 +45,10 @@ impl<'a> KnownTargets<'a> {
         // A target made of a broken or misspelt name is no target. Its diagnostic is shown instead.
         let planned = self.revisions.planned_jobs().filter(|job| job.content.is_ok()).flat_map(|job| &job.target);
         let in_runs = self.state.jobs().flat_map(|(_, job)| &job.work.target);
-        planned.chain(in_runs).chain(self.state.ledger.targets.keys()).collect()
+        // A doubt is kept in case its target comes back, and is no reason to list one that has left Git.
+        let states = self.state.ledger.targets.iter();
+        let with_state = states.filter(|(_, state)| state.doubt.is_none() || !state.is_untouched());
+        planned.chain(in_runs).chain(with_state.map(|(target, _)| target)).collect()
     }
 
     /// Finds the targets that a person means, among the known ones and `others`.

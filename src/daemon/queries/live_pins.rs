@@ -66,6 +66,9 @@ impl LivePins {
         if guesses.is_empty() || self.ledger().is_some_and(|ledger| ledger.good(target).is_some()) {
             return None;
         }
+        if let Some(doubt) = self.ledger().and_then(|ledger| ledger.doubt(target)) {
+            return Some(format!("{}, so this takes {}", doubt.explain(), guesses.join("; it also takes ")));
+        }
         Some(format!(
             "no live release of it is known here, so this takes {}; give the daemon's `--state` to use those",
             guesses.join("; it also takes ")

@@ -131,15 +131,18 @@ impl<'a> Survey<'a> {
         let unfinished = self.unfinished.get(target).map(Vec::as_slice).unwrap_or_default();
         let git_ahead = good.and_then(|good| self.explain_git_ahead(good));
 
-        let mut conditions = Conditions::new(target, state, self.state, git_ahead.clone());
+        let remark = git_ahead.clone().or_else(|| good.and_then(|good| explain_adoption(good)));
+        let mut conditions = Conditions::new(target, state, self.state, remark);
         conditions.add_unfinished_jobs(unfinished);
         conditions.add_attention_and_pause(self.drift.get(target));
         conditions.add_failed_release(self.drift);
+        conditions.add_doubt(&planned);
         conditions.add_plans(&planned, self.orphan_check());
         let held = conditions.contains(TargetCondition::Held);
         let (condition, detail) = conditions.most_important();
 
         let oldest_job = unfinished.first();
+        let has_working_job = running.is_some() || planned.iter().any(|planned| planned.job().content.is_ok());
         TargetView {
             target: target.clone(),
             state: condition,
@@ -154,6 +157,8 @@ impl<'a> Survey<'a> {
             last_good: unconfirmed.and(good).map(|good| good.describe()),
             git_ahead: git_ahead.is_some(),
             barred: state.bars.iter().map(|bar| bar.what.clone()).collect(),
+            adoption: running.and_then(|release| release.adoption),
+            looking: ledger.looks.contains(target) && ledger.looks.failure(target).is_none() && has_working_job,
             release: running.map(|release| release.id),
             version: running.and_then(|release| release.version()).map(str::to_owned),
             commit: running.map(|release| release.origin.commit.id.clone()),
@@ -187,6 +192,14 @@ impl<'a> Survey<'a> {
         }
         Some(format!("Git is ahead: `{}` has not deployed its latest changes", plan.id()))
     }
+}
+
+/// Says so if less is known of a live release than of one that belay has deployed.
+fn explain_adoption(live: &Release) -> Option<String> {
+    if let Some(defect) = live.defect() {
+        return Some(format!("its release {defect}, so belay cannot heal to it or roll back to it"));
+    }
+    live.is_unverified().then(|| "adopted unverified: belay has not seen that all of it runs there".to_owned())
 }
 
 /// Returns the version that a job is deploying, once it has begun to.

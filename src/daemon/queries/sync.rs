@@ -56,6 +56,9 @@ impl SyncView {
         if policy == DriftPolicy::Ignore {
             return Self::unknown(Some("its environment says `drift: ignore`"));
         }
+        if let Some(defect) = live.defect() {
+            return Self::unknown(Some(&format!("its release {defect}")));
+        }
         if live.spec.is_delegated() {
             return Self::unknown(Some("only its delegate reaches its cluster"));
         }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SyncView;
 use crate::base::time::Time;
-use crate::engine::{ReleaseId, RunId};
+use crate::engine::{Adoption, ReleaseId, RunId};
 use crate::model::catalog::TargetId;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -13,7 +13,7 @@ pub struct TargetView {
     #[serde(flatten)]
     pub target: TargetId,
     pub state: TargetCondition,
-    /// Why it is in that state. A target that is live has this only if Git is ahead of it.
+    /// Why it is in that state. A target that is live has this only if Git is ahead of it, or its release was adopted.
     pub detail: Option<String>,
     pub paused: bool,
     /// Whether no push or schedule will try what Git asks for, whatever `state` shows first.
@@ -37,6 +37,12 @@ pub struct TargetView {
     /// What has been rolled back by hand, and no trigger deploys here again, such as "version 2.0".
     #[serde(default)]
     pub barred: Vec<String>,
+    /// What the release below rests on, if no run made it.
+    #[serde(default)]
+    pub adoption: Option<Adoption>,
+    /// Whether belay is finding out what runs there, and has met no fault in that.
+    #[serde(default)]
+    pub looking: bool,
     /// These five describe the release that last ran to its end and has not been undone.
     pub release: Option<ReleaseId>,
     pub version: Option<String>,
@@ -61,13 +67,14 @@ pub enum TargetCondition {
     Orphaned,
     Failed,
     Held,
+    Unknown,
     Blocked,
     Live,
     NotDeployed,
 }
 
 impl TargetCondition {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Deploying,
         Self::RollingBack,
         Self::NeedsAttention,
@@ -78,6 +85,7 @@ impl TargetCondition {
         Self::Orphaned,
         Self::Failed,
         Self::Held,
+        Self::Unknown,
         Self::Blocked,
         Self::Live,
         Self::NotDeployed,

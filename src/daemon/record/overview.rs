@@ -12,7 +12,7 @@ use crate::base::text::{printable, word};
 use crate::base::time::Time;
 use crate::base::yaml;
 use crate::daemon::queries::TargetCondition;
-use crate::engine::{Mark, MarkKey, Pause, Release, ReleaseId, ReleaseStatus, TargetState};
+use crate::engine::{Doubt, Mark, MarkKey, Pause, Release, ReleaseId, ReleaseStatus, TargetState};
 use crate::model::catalog::{DEFAULT, TargetId};
 use crate::model::plan::InputValues;
 
@@ -154,7 +154,10 @@ fn condition(state: &TargetState, first_hold: Option<&String>) -> (TargetConditi
     match (first_hold, &state.good) {
         (Some(why), _) => (TargetCondition::Held, Some(why.clone())),
         (None, Some(_)) => (TargetCondition::Live, None),
-        (None, None) => (TargetCondition::NotDeployed, None),
+        (None, None) => match &state.doubt {
+            None | Some(Doubt::Vacant) => (TargetCondition::NotDeployed, None),
+            Some(doubt) => (TargetCondition::Unknown, Some(doubt.explain().to_owned())),
+        },
     }
 }
 

@@ -67,6 +67,7 @@ impl<'a> EngineStateTables<'a> {
                 attention: row.attention,
                 disturbed: row.disturbed,
                 bars: row.bars,
+                doubt: row.doubt,
                 equivalents: Default::default(),
             };
             targets.insert(target, state);

@@ -60,6 +60,12 @@ impl ReleaseTable<'_> {
         self.sql.rows(query, [service], read_target)
     }
 
+    /// Lists the releases that no run made.
+    pub fn adopted(&self) -> Result<Vec<Release>> {
+        let query = "SELECT releases.data FROM shipments JOIN releases USING (id) WHERE shipments.data ->> 'run' = 0";
+        self.sql.rows(query, [], |row| json_column(row, 0))
+    }
+
     pub fn ids(&self) -> Result<BTreeSet<ReleaseId>> {
         self.sql.rows("SELECT id FROM releases", [], read_id)
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Result;
 use super::sql::{Json, Sql, json_column};
 use crate::base::time::Time;
-use crate::engine::{Bar, Ledger, Mark, MarkKey, Pause, ReleaseId};
+use crate::engine::{Bar, Doubt, Ledger, Mark, MarkKey, Pause, ReleaseId};
 use crate::model::catalog::TargetId;
 
 /// A target's state as it is stored, with its releases by id.
@@ -25,6 +25,8 @@ pub struct TargetRow {
     pub bars: Vec<Bar>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_successor: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Doubt>,
 }
 
 impl TargetRow {
@@ -39,6 +41,7 @@ impl TargetRow {
             disturbed: state.disturbed,
             bars: state.bars.clone(),
             awaits_successor: ledger.targets.awaits_successor(target),
+            doubt: state.doubt.clone(),
         })
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::mpsc::Sender;
 
+use super::adoption::Adoptions;
 use super::authors::{AuthorFinder, Differences};
 use super::drift::DriftController;
 use super::message::{Answer, ChoreContext, Message, Request};
-use super::repositories::{OtherRepositories, WatchedRepository};
+use super::repositories::{OtherRepositories, Source, WatchedRepository};
 use super::transaction::{Effects, Transaction};
 use super::triggers::{ArtifactTriggers, Promotions, Schedules, Webhooks, pushes};
 use super::{Acted, Handle, Hook, actions};
@@ -40,6 +41,7 @@ pub(super) struct Controllers {
     artifacts: ArtifactTriggers,
     webhooks: Webhooks,
     drift: DriftController,
+    adoptions: Adoptions,
     /// What the search for an approval's authors has found out about past commits.
     known_differences: Differences,
     retention: Retention,
@@ -57,6 +59,7 @@ impl Controllers {
             artifacts: ArtifactTriggers::default(),
             webhooks: Webhooks::new(handle.secret_store.clone()),
             drift: DriftController::default(),
+            adoptions: Adoptions::new(config, handle.clone()),
             known_differences: Differences::default(),
             retention: config.retention,
         }
@@ -158,6 +161,7 @@ impl Controllers {
                 let has_new_files = self.other_repositories.take_listing(transaction, &key, listing)?;
                 if has_new_files {
                     self.repository.update_mounts(transaction, &self.other_repositories)?;
+                    self.prepare_adoptions(transaction)?;
                 }
             }
             Message::Tags(watch, tags) => {
@@ -167,6 +171,11 @@ impl Controllers {
             Message::Drift(number, finding) => {
                 self.save(transaction)?;
                 self.drift.take_finding(transaction, number, finding)?;
+            }
+            Message::Looked(results) => {
+                self.save(transaction)?;
+                let source = Source { watched: &self.repository, others: &self.other_repositories };
+                self.adoptions.take_results(transaction, results, source)?;
             }
             Message::Stalled(attempt, stall) => transaction.decide(Event::Stalled(attempt, stall)),
             Message::Sent(message, result) => {
@@ -207,7 +216,23 @@ impl Controllers {
             transaction.confirm_tips();
             transaction.note_new_tip();
         }
-        Ok(())
+        self.prepare_adoptions(transaction)
+    }
+
+    fn prepare_adoptions(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
+        let source = Source { watched: &self.repository, others: &self.other_repositories };
+        self.adoptions.prepare(transaction, source)
+    }
+
+    /// A look may need an earlier commit, so it waits for the repository's first answer.
+    pub fn start_looks(&mut self, daemon: &DaemonState) {
+        if self.has_source_answered {
+            self.adoptions.start_looks(daemon);
+        }
+    }
+
+    pub fn is_looking_at_targets(&self) -> bool {
+        self.adoptions.is_looking() && !self.is_fenced()
     }
 
     /// The inner error refuses this request alone. The outer error fails the transaction.
@@ -232,6 +257,7 @@ impl Controllers {
                 daemon: transaction.daemon,
                 retention: self.retention,
                 other_repositories: &self.other_repositories,
+                source: Source { watched: &self.repository, others: &self.other_repositories },
             })?,
             #[cfg(test)]
             Request::Event(event) => {
@@ -269,11 +295,12 @@ impl Controllers {
     /// Drops what is kept in memory about files that a failed transaction had copied.
     pub fn forget_uncommitted(&mut self) {
         self.other_repositories.forget_files();
+        self.adoptions.forget_uncommitted();
     }
 
-    /// Returns when the next schedule or promotion falls due.
+    /// Returns when the next schedule, promotion or look falls due.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.schedules.next_due().into_iter().chain(self.promotions.next_due()).min()
+        [self.schedules.next_due(), self.promotions.next_due(), self.adoptions.next_due()].into_iter().flatten().min()
     }
 
     pub fn has_read_source(&self) -> bool {

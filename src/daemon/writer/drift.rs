@@ -188,6 +188,7 @@ fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
         if let Some(live) = &state.good
             && state.interrupted_release().is_none()
             && can_watch(target, live)
+            && live.defect().is_none()
             && ledger.gate_rules.drift(&live.spec) != DriftPolicy::Ignore
         {
             releases.push(live);

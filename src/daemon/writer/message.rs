@@ -2,7 +2,8 @@
 
 use tokio::sync::oneshot;
 
-use super::repositories::OtherRepositories;
+use super::adoption::Looked;
+use super::repositories::{OtherRepositories, Source};
 use super::{Acted, Action, Hook};
 use crate::base::snapshot::ObjectId;
 use crate::daemon::drift::Finding;
@@ -28,6 +29,8 @@ pub(crate) enum Message {
     Tags(Box<Watch>, Result<Vec<String>, PollError>),
     /// How a target compares with its cluster, by the number of its watch.
     Drift(u64, Finding),
+    /// What has been seen on targets that the state may be wrong about.
+    Looked(Vec<Looked>),
     /// The result of one try at sending a notification.
     Sent(Box<OutboxMessage>, Result<(), SendError>),
     /// What has come of an order to the keeper of the record.
@@ -67,4 +70,5 @@ pub(crate) struct ChoreContext<'a> {
     pub daemon: &'a DaemonState,
     pub retention: Retention,
     pub other_repositories: &'a OtherRepositories,
+    pub source: Source<'a>,
 }

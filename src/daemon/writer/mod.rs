@@ -5,6 +5,7 @@
 //! store, and starts nothing until it can write again.
 
 mod actions;
+mod adoption;
 mod authors;
 mod controllers;
 mod drift;
@@ -32,8 +33,9 @@ pub(super) use self::message::{ChoreContext, Message};
 pub use self::note::{Note, NoteKind};
 pub(super) use self::record::{RecordSettings, Recorder, Timing};
 pub use self::requests::{
-    Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
-    RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,
+    Acted, Action, AdoptRequest, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest,
+    PromoteRequest, RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest,
+    VoteRequest,
 };
 
 use self::controllers::Controllers;
@@ -188,6 +190,7 @@ impl Writer {
     /// With no script running, all that is left waits for a person, or for a freeze or a long outage to end.
     fn has_nothing_left_to_do(&self) -> bool {
         (self.controllers.have_all_repositories_answered() || self.controllers.is_fenced())
+            && !self.controllers.is_looking_at_targets()
             && !self.outbox.is_sending()
             && (!self.daemon.state.is_busy() || self.store_problem.is_some())
     }
@@ -196,8 +199,10 @@ impl Writer {
         let in_files = self.daemon.tips.values().flat_map(|tip| &tip.diagnostics);
         let has_errors = self.daemon.problems.iter().chain(in_files).any(Diagnostic::is_error);
         let is_in_outage = self.daemon.state.jobs().any(|(_, job)| job.outage().is_some());
+        let looks = &self.daemon.state.ledger.looks;
+        let has_failed_look = looks.targets().any(|target| looks.failure(target).is_some());
         let is_record_behind = self.recorder.as_ref().is_some_and(|recorder| !recorder.is_settled());
-        self.has_seen_failed_run || is_in_outage || has_errors || is_record_behind
+        self.has_seen_failed_run || is_in_outage || has_failed_look || has_errors || is_record_behind
     }
 
     /// Returns how long to wait for a message, or `None` to wait as long as it takes.
@@ -230,8 +235,8 @@ impl Writer {
                 (event, _) => events.push_back(event),
             }
         }
-        // Drift findings are shown, but never stored.
-        let has_drift_findings = events.iter().any(|event| matches!(event, Message::Drift(..)));
+        // Drift findings, and looks that have failed, are shown but never stored.
+        let has_drift_findings = events.iter().any(|event| matches!(event, Message::Drift(..) | Message::Looked(..)));
 
         let mode = self.recorder.as_ref().map_or(Mode::Working, Recorder::mode);
         if mode == Mode::Fenced {
@@ -342,6 +347,7 @@ impl Writer {
         };
         self.execute(commands);
         self.controllers.update_drift_watches(&mut self.daemon, effects.has_new_tip);
+        self.controllers.start_looks(&self.daemon);
         let handle = &self.handle;
         self.outbox.send_due(&self.daemon, || {
             let handle = handle.clone();

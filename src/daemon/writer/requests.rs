@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Note;
+use super::actions::adopt::Claims;
 use super::actions::removal_review::Reviews;
 use crate::base::expr::Value;
 use crate::base::snapshot::ObjectId;
@@ -27,6 +28,7 @@ pub enum Action {
     Intervene(RunId, InterveneRequest),
     Input(RunId, InputRequest),
     Rollback(RollbackRequest),
+    Adopt(AdoptRequest),
     Pause(PauseRequest),
     Resume(TargetSelector),
     Remove(RemoveRequest),
@@ -131,6 +133,23 @@ pub struct RollbackRequest {
     #[serde(flatten)]
     pub targets: TargetSelector,
     pub to: Option<ReleaseId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AdoptRequest {
+    #[serde(flatten)]
+    pub targets: TargetSelector,
+    /// The tag or digest of the primary artifact that is running.
+    pub version: Option<String>,
+    /// The commit that it was deployed from, if that is not the tip.
+    pub commit: Option<String>,
+    /// Other inputs that it was deployed with.
+    #[serde(default)]
+    pub inputs: InputValues,
+    /// The daemon fills this in, before the request reaches the writer.
+    #[serde(skip)]
+    pub claims: Claims,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

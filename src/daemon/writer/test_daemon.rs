@@ -77,6 +77,7 @@ impl TestDaemon {
             max_parallel,
             grace: Duration::ZERO,
             adopt: false,
+            fresh: true,
             once: false,
             secrets_dir: None,
             age_key: None,

@@ -141,6 +141,8 @@ enum WaitFormat {
     Runner(Stall),
     #[serde(rename = "outage")]
     Outage(String),
+    #[serde(rename = "look")]
+    Look(String),
 }
 stored_as!(Wait, WaitFormat);
 

@@ -10,7 +10,9 @@ use crate::base::stored::stored_as;
 use crate::base::time::Time;
 use crate::engine::jobs::version_pins::Pin;
 use crate::engine::scheduler::successor::TakenOver;
-use crate::engine::{GateBetween, LateHealth, Origin, Pins, Release, ReleaseId, ReleaseStatus, RunId, Verified};
+use crate::engine::{
+    Adoption, GateBetween, LateHealth, Origin, Pins, Release, ReleaseId, ReleaseStatus, RunId, Verified,
+};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Stage;
 use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs};
@@ -74,6 +76,8 @@ struct ReleaseFormat {
     taken_over: Option<TakenOver>,
     #[serde(rename = "late_health", default, skip_serializing_if = "Option::is_none")]
     late_health: Option<LateHealth>,
+    #[serde(rename = "adoption", default, skip_serializing_if = "Option::is_none")]
+    adoption: Option<Adoption>,
 }
 stored_as!(Release, ReleaseFormat);
 

@@ -1,4 +1,4 @@
-//! The JSON of what restricts or renames a target: pauses, bars, freezes and successions.
+//! The JSON of what restricts or renames a target: pauses, bars, doubts, freezes and successions.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::base::snapshot::{ObjectId, RefName};
 use crate::base::stored::stored_as;
 use crate::base::time::Time;
-use crate::engine::{Bar, HoldBasis, ManualFreeze, Pause, PipelineTarget, ReleaseId, RunId, Succession};
+use crate::engine::{
+    Bar, Doubt, FirstStart, HoldBasis, ManualFreeze, Pause, PipelineTarget, ReleaseId, RunId, Succession,
+};
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::plan::Fingerprint;
 
@@ -100,3 +102,32 @@ struct HoldBasisFormat {
     gates: Fingerprint,
 }
 stored_as!(HoldBasis, HoldBasisFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Doubt")]
+enum DoubtFormat {
+    #[serde(rename = "unseen")]
+    Unseen(FirstStart),
+    #[serde(rename = "vacant")]
+    Vacant,
+    #[serde(rename = "unobserved")]
+    Unobserved,
+    #[serde(rename = "unknown")]
+    Unknown {
+        #[serde(rename = "why")]
+        why: String,
+        #[serde(rename = "version")]
+        version: Option<String>,
+    },
+}
+stored_as!(Doubt, DoubtFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FirstStart")]
+struct FirstStartFormat {
+    #[serde(rename = "adopts")]
+    adopts: bool,
+    #[serde(rename = "is_fresh")]
+    is_fresh: bool,
+}
+stored_as!(FirstStart, FirstStartFormat);

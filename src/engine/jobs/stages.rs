@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::engine::adoption::evidence;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::ending;
 use crate::engine::jobs::failure::Failure;
@@ -63,6 +64,9 @@ fn move_stage(context: &mut JobContext, position: usize, entry: &mut Option<Outp
     if stage.role == Role::Deploy {
         let Some(earlier) = entry.take() else { return Ok(Progress::None) };
         context.job.add_earlier_outputs(earlier);
+    } else if matches!(stage.role, Role::Rollback | Role::Replay | Role::Restore) && !evidence::clear_rollback(context)?
+    {
+        return Ok(Progress::None);
     }
     enter(context, position)?;
     Ok(Progress::Moved)

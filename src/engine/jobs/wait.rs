@@ -36,6 +36,8 @@ pub enum Wait {
     Runner(Stall),
     /// It says what cannot be reached.
     Outage(String),
+    /// belay has yet to see what runs on the target. It says how that stands.
+    Look(String),
 }
 
 impl Wait {
@@ -80,6 +82,7 @@ impl fmt::Display for Wait {
             Self::Runner(Stall::Silent(who)) => write!(f, "word from {who}"),
             Self::Runner(Stall::NoRoom) => write!(f, "room on the disk of the state folder"),
             Self::Outage(problem) => write!(f, "the end of an outage, and keeps trying: {problem}"),
+            Self::Look(progress) => write!(f, "a look at its target: {progress}"),
             Self::Broken(problem) => write!(f, "a rule to be mended: {problem}"),
         }
     }

@@ -162,6 +162,14 @@ impl Marks {
         }
     }
 
+    /// Removes a mark, unless it tells of a run or an adoption.
+    pub(crate) fn remove_recorded(&mut self, key: MarkKey) {
+        if self.marks.get(&key).is_some_and(|mark| mark.run.is_none()) {
+            self.marks.remove(&key);
+            self.changed.insert(key);
+        }
+    }
+
     pub(super) fn remove_all_of(&mut self, target: &TargetId) {
         for (key, _) in self.marks.extract_if(.., |key, _| key.target.as_ref() == Some(target)) {
             self.changed.insert(key);

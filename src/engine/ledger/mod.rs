@@ -20,8 +20,8 @@ use crate::engine::ledger::locks::Locks;
 use crate::engine::ledger::slots::Slots;
 use crate::engine::releases::restarts::is_restart;
 use crate::engine::{
-    Bar, Changes, Contents, Job, JobId, ManualFreeze, ManualFreezes, Marks, Origin, Pause, Release, ReleaseId, RunId,
-    Successions, TargetState, Targets, Wait,
+    Bar, Changes, Contents, Doubt, Job, JobId, Looks, ManualFreeze, ManualFreezes, Marks, Origin, Pause, Release,
+    ReleaseId, RunId, Successions, TargetState, Targets, Trigger, Wait, lacks_approval,
 };
 use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::Approvers;
@@ -46,6 +46,8 @@ pub struct Ledger {
     pub health_checks: HealthChecksByRef,
     /// Not stored either: the `observe` scripts at the tips.
     pub observe_scripts: ObserveScripts,
+    /// Not stored either: the targets that belay has yet to look at.
+    pub looks: Looks,
     pub(super) locks: Locks,
     pub(super) slots: Slots,
     /// The changes to runs, jobs and releases. [`Self::take_changes`] adds those of the parts above.
@@ -54,7 +56,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(targets: Targets, marks: Marks, last_release: ReleaseId) -> Self {
-        Self { targets, marks, last_release, ..Self::default() }
+        Self { looks: Looks::due_in(&targets), targets, marks, last_release, ..Self::default() }
     }
 
     /// Returns the target's last successful release that nobody has rolled back.
@@ -63,6 +65,11 @@ impl Ledger {
     /// unless [`TargetState::unconfirmed_release`] is set.
     pub fn good(&self, target: &TargetId) -> Option<&Arc<Release>> {
         self.targets.get(target)?.good.as_ref()
+    }
+
+    /// Says why belay does not know what runs on a target that has no live release.
+    pub fn doubt(&self, target: &TargetId) -> Option<&Doubt> {
+        self.targets.get(target)?.doubt.as_ref()
     }
 
     pub fn paused(&self, target: &TargetId) -> Option<&Pause> {
@@ -117,6 +124,15 @@ impl Ledger {
         let Some(state @ TargetState { good: Some(good), .. }) = self.targets.get(target) else {
             return Some("it has no live release".to_owned());
         };
+        if let Some(obstacle) = self.looks.obstacle(target, Trigger::Heal) {
+            return Some(obstacle);
+        }
+        if let Some(defect) = good.defect() {
+            return Some(format!("{} {defect}", good.describe()));
+        }
+        if lacks_approval(self, good) {
+            return Some(format!("{} was adopted unverified, and has not passed the approvals", good.describe()));
+        }
         if state.paused.is_some() {
             return Some("it is paused".to_owned());
         }
@@ -189,7 +205,9 @@ impl Ledger {
     /// Makes a release that has just succeeded the one that is live.
     pub(crate) fn make_good(&mut self, release: Arc<Release>) {
         self.changes.sealed.insert(release.id);
+        self.looks.remove(&release.target);
         let state = self.targets.edit(&release.target);
+        state.doubt = None;
         state.lift_bars_for(&release);
         state.set_good(release);
         state.unconfirmed_release = None;
@@ -202,6 +220,7 @@ impl Ledger {
         self.targets.remove(target);
         self.targets.stop_awaiting_successor(target);
         self.marks.remove_all_of(target);
+        self.looks.remove(target);
     }
 
     pub(super) fn take_changes(&mut self) -> Changes {

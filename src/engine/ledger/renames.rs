@@ -43,6 +43,9 @@ pub fn carry_out_unblocked(state: &mut State) {
         ledger.marks.rename(&succession);
         if old.target != new.target && move_target_state(&mut ledger.targets, &succession) {
             ledger.changes.renamed.push((old.target.clone(), new.target.clone()));
+            if ledger.looks.remove(&old.target) {
+                ledger.looks.add(&new.target);
+            }
             rename_releases_of_jobs(runs, &succession, &mut ledger.changes);
         }
         ledger.targets.rename_pipeline_in_bars(&new.target, &old.pipeline, &new.pipeline);
@@ -72,7 +75,8 @@ fn move_target_state(targets: &mut Targets, succession: &Succession) -> bool {
     let own_pause = successor.paused.take().filter(|pause| pause.by != PAUSED_BY_BELAY);
     let mut inherited_pause = state.paused;
     let pause_left = inherited_pause.take_if(|pause| pause.is_for_second_name);
-    *successor = TargetState { paused: inherited_pause.or(own_pause), bars: state.bars, ..TargetState::default() };
+    let paused = inherited_pause.or(own_pause);
+    *successor = TargetState { paused, bars: state.bars, doubt: successor.doubt.take(), ..TargetState::default() };
     if !succession.moves_releases {
         return false;
     }
@@ -83,6 +87,7 @@ fn move_target_state(targets: &mut Targets, succession: &Succession) -> bool {
     successor.equivalents = state.equivalents.releases().iter().map(renamed).collect();
     successor.attention = state.attention;
     successor.disturbed = state.disturbed;
+    successor.doubt = state.doubt;
 
     // The old name is kept only for its pause, or if it has objects that someone may want to remove.
     let mut left = TargetState { paused: pause_left, ..Default::default() };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::time::Time;
-use crate::engine::{Bar, Equivalents, MOST_BARS, Release, ReleaseStatus};
+use crate::engine::{Bar, Doubt, Equivalents, MOST_BARS, Release, ReleaseStatus};
 use crate::model::catalog::TargetId;
 
 /// What belay knows of one target.
@@ -22,6 +22,8 @@ pub struct TargetState {
     pub disturbed: Option<(Time, Time)>,
     /// What has been rolled back by hand, oldest first.
     pub bars: Vec<Bar>,
+    /// Why it may be running something although it has no good release.
+    pub doubt: Option<Doubt>,
     /// Empty unless several pipelines have run since the last change. It is not stored, but found again in the history.
     pub equivalents: Equivalents,
 }
@@ -44,8 +46,16 @@ impl TargetState {
     }
 
     /// Returns the release whose changes are on the target, whether or not it has succeeded.
-    pub(crate) fn last_deployed_release(&self) -> Option<&Arc<Release>> {
+    pub fn last_deployed_release(&self) -> Option<&Arc<Release>> {
         self.unconfirmed_release.as_ref().or(self.good.as_ref())
+    }
+
+    /// Tells whether nothing has happened to it, so that at most a doubt is kept.
+    pub fn is_untouched(&self) -> bool {
+        self.last_deployed_release().is_none()
+            && self.paused.is_none()
+            && self.attention.is_none()
+            && self.bars.is_empty()
     }
 
     /// Returns the first deployment that has failed only on health, if that is what the target has.
@@ -115,10 +125,11 @@ impl TargetState {
 
     /// Returns the release that the target goes back to if `undone` fails.
     pub(crate) fn release_to_restore(&self, undone: &Release) -> Option<Arc<Release>> {
-        self.equivalents.as_of(self.good.as_ref()).to_undo(undone).cloned()
+        let equivalents = self.equivalents.as_of(self.good.as_ref());
+        equivalents.to_undo(undone).filter(|release| release.defect().is_none()).cloned()
     }
 
-    pub(super) fn set_good(&mut self, release: Arc<Release>) {
+    pub(crate) fn set_good(&mut self, release: Arc<Release>) {
         self.equivalents = self.equivalents.as_of(self.good.as_ref());
         self.equivalents.push(release.clone());
         if self.equivalents.releases().len() == 1 {

@@ -63,6 +63,15 @@ impl Targets {
         self.changed.insert(target.clone());
     }
 
+    /// A target that was known only for its doubt is forgotten with it.
+    pub(crate) fn end_doubt(&mut self, target: &TargetId) {
+        let state = self.edit(target);
+        state.doubt = None;
+        if state.is_untouched() {
+            self.remove(target);
+        }
+    }
+
     pub(crate) fn awaiting_successor(&self) -> impl Iterator<Item = &TargetId> {
         self.awaiting_successor.iter()
     }

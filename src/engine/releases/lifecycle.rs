@@ -163,6 +163,7 @@ pub fn new_release(context: &mut JobContext, target: TargetId, artifacts: Value,
         gates_between: job.gates_between.clone(),
         taken_over: None,
         late_health: None,
+        adoption: None,
     };
     if live.is_some_and(|live| live.repeats(&release)) {
         release.changed_at = None;

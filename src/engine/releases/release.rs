@@ -10,7 +10,7 @@ use crate::base::expr::{Datum, Value, text_of};
 use crate::base::time::Time;
 use crate::engine::releases::contents;
 use crate::engine::scheduler::successor::TakenOver;
-use crate::engine::{GateBetween, LateHealth, Origin, Pins, RunId, Trigger, Verified};
+use crate::engine::{Adoption, GateBetween, LateHealth, Origin, Pins, RunId, Trigger, Verified};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs, Promoted, Revision};
 
@@ -63,6 +63,8 @@ pub struct Release {
     pub taken_over: Option<TakenOver>,
     /// Set while it is a first deployment that has failed only on health.
     pub late_health: Option<LateHealth>,
+    /// What it rests on, if it was adopted. Release 0.1 did not store it.
+    pub adoption: Option<Adoption>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -120,7 +122,25 @@ impl Release {
 
     /// Tells whether its version came from an input or a promotion, so that Git does not have it.
     pub fn has_version_outside_git(&self) -> bool {
-        !self.promoted_from.is_empty() || self.pins.values().any(|pin| !pin.inputs.is_empty())
+        !self.promoted_from.is_empty()
+            || !self.spec.promoted.is_empty()
+            || self.pins.values().any(|pin| !pin.inputs.is_empty())
+    }
+
+    /// Says why belay cannot deploy it again, if it cannot, in words that follow its description.
+    pub fn defect(&self) -> Option<&'static str> {
+        self.adoption?.defect()
+    }
+
+    /// Tells whether belay has only someone's word that it has run. Then it may never have been approved.
+    pub fn is_unverified(&self) -> bool {
+        self.run == 0 && matches!(self.adoption, None | Some(Adoption::Declared | Adoption::Trusted))
+    }
+
+    /// Returns when it reached its target, unless it was only found there.
+    pub fn known_start(&self) -> Option<Time> {
+        let is_known = self.run > 0 || matches!(self.adoption, Some(Adoption::Summarised | Adoption::VersionOnly));
+        is_known.then_some(self.started)
     }
 
     /// Returns its target's name at the time. [`Self::target`] follows renames.
@@ -138,6 +158,9 @@ impl Release {
     /// Names it in a sentence, as in "release 7 (1.4.2)".
     pub fn describe(&self) -> String {
         let commit = crate::base::snapshot::short(&self.origin.commit.id);
+        if self.adoption == Some(Adoption::Unknown) {
+            return format!("release {} (unknown)", self.id);
+        }
         format!("release {} ({})", self.id, self.version().unwrap_or(commit))
     }
 

@@ -125,7 +125,7 @@ impl Bar {
         })
     }
 
-    pub(crate) fn covers_files(&self, tree: &Tree) -> bool {
+    pub fn covers_files(&self, tree: &Tree) -> bool {
         self.files.iter().all(|(path, content)| file_at(tree, path) == *content)
     }
 }

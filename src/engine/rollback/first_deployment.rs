@@ -3,7 +3,7 @@
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::ending;
 use crate::engine::releases::lifecycle;
-use crate::engine::{Hold, Outcome, Release, ReleaseStatus};
+use crate::engine::{Doubt, Hold, Outcome, Release, ReleaseStatus};
 
 const NOTHING_TO_RESTORE: &str = "this was its first deployment, so there is nothing to restore";
 
@@ -15,7 +15,7 @@ pub fn end(context: &mut JobContext, outcome: Outcome, message: String, hold: Op
     if context.job.has_run(|step| step.deploys().is_anything()) {
         ending::start_pruning(context.job, outcome, Some(message), hold);
     } else {
-        ending::end(context, outcome, Some(format!("{message}; {NOTHING_TO_RESTORE}")), hold);
+        ending::end(context, outcome, Some(format!("{message}; {}", why_nothing_is_restored(context))), hold);
     }
 }
 
@@ -47,5 +47,21 @@ pub fn conclude(context: &mut JobContext) -> String {
     if context.job.has_changed_nothing() && context.job.displaced.is_some() {
         lifecycle::withdraw(context, &release);
     }
-    NOTHING_TO_RESTORE.to_owned()
+    why_nothing_is_restored(context)
+}
+
+fn why_nothing_is_restored(context: &JobContext) -> String {
+    let state = context.job.work.target.as_ref().and_then(|target| context.ledger.targets.get(target));
+    let Some(state) = state else { return NOTHING_TO_RESTORE.to_owned() };
+    if let Some(good) = &state.good
+        && let Some(defect) = good.defect()
+    {
+        return format!("{} {defect}, so there is nothing to restore", good.describe());
+    }
+    match state.doubt {
+        Some(Doubt::Unobserved | Doubt::Unknown { .. }) => {
+            "what ran there before is unknown, so there is nothing to restore".to_owned()
+        }
+        _ => NOTHING_TO_RESTORE.to_owned(),
+    }
 }

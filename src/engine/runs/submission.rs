@@ -97,19 +97,19 @@ pub fn withdraw(context: &mut EventContext, jobs: &[JobId], reason: &str) {
     }
 }
 
-/// Gives each target a live release without running anything. No run is recorded.
-pub fn adopt(context: &mut EventContext, proposal: Proposal) {
+/// Gives each target a live release without running anything, so that a forecast has a state to start from.
+pub fn assume(context: &mut EventContext, proposal: Proposal) {
     let Proposal { origin, nodes, jobs } = proposal;
     let ledger = &mut context.state.ledger;
     let mut run = Run { id: 0, origin: origin.into(), nodes, jobs, progress: RunProgress::default() };
     for index in 0..run.jobs.len() {
-        adopt_job(&mut JobContext::new(&mut run, index, context.now, ledger, &mut context.commands));
+        assume_job(&mut JobContext::new(&mut run, index, context.now, ledger, &mut context.commands));
     }
     ledger.changes.runs.remove(&run.id);
     ledger.changes.jobs.retain(|job| job.run != run.id);
 }
 
-fn adopt_job(context: &mut JobContext) {
+fn assume_job(context: &mut JobContext) {
     if let Some(target) = context.job.work.target.clone()
         && context.job.work.spec.deploys()
         && context.ledger.good(&target).is_none()

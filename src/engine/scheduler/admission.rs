@@ -9,7 +9,7 @@ use crate::engine::ledger::slots::Priority;
 use crate::engine::runs::run::ConstrainedStage;
 use crate::engine::scheduler::input_binding;
 use crate::engine::scheduler::pass::{Flow, RunContext};
-use crate::engine::{JobId, Ledger, NodeKind, Phase, Run};
+use crate::engine::{JobId, Ledger, NodeKind, Phase, Run, Wait};
 
 /// Takes the job's lock, together with those of every job that it would have to wait for
 /// while holding it. No job ever waits for a lock while it holds one, so none can deadlock.
@@ -17,6 +17,9 @@ use crate::engine::{JobId, Ledger, NodeKind, Phase, Run};
 /// If any of them has to wait, none begins. `flows` says how the nodes that the walk has left behind stand.
 pub fn try_to_begin(context: &mut RunContext, index: usize, flows: &[Flow]) {
     let together = jobs_to_lock_together(context.run, index, flows);
+    if let Some(wait) = together.iter().find_map(|job| awaited_look(context.run, context.ledger, *job)) {
+        return context.run.jobs[index].wait_for(wait);
+    }
     let priority = if context.run.origin.trigger.is_maintenance() { Priority::Recovery } else { Priority::Deployment };
     if priority == Priority::Deployment && !clear_all(context, &together) {
         return;
@@ -32,6 +35,15 @@ pub fn try_to_begin(context: &mut RunContext, index: usize, flows: &[Flow]) {
             note_contender(context.ledger, context.run, job);
         }
     }
+}
+
+/// A job that has not begun waits until belay has seen its target, as that may tell which version to keep.
+pub fn awaited_look(run: &Run, ledger: &Ledger, index: usize) -> Option<Wait> {
+    let job = &run.jobs[index];
+    if job.phase() != Phase::Pending {
+        return None;
+    }
+    ledger.looks.obstacle(job.work.target.as_ref()?, run.origin.trigger).map(Wait::Look)
 }
 
 /// Returns whether all of the jobs may begin. Each is checked whatever the others' result, so that all their approvals

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::base::expr::text_of;
+use crate::engine::adoption::defaults;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::jobs::version_pins;
 use crate::engine::jobs::version_pins::Pin;
 use crate::engine::scheduler::pass::RunContext;
-use crate::engine::{Job, Ledger, NodeKind, Phase, Pins, Run};
+use crate::engine::{Job, Ledger, NodeKind, Outcome, Phase, Pins, Run};
 use crate::model::plan::InputValues;
 
 /// Works out the inputs that a job would run with if it began now. Fails if a required one has no value.
@@ -18,11 +19,22 @@ pub fn bind(context: &mut RunContext, index: usize) -> Result<(), Failure> {
         context.run.jobs[index].inputs.extend(kept);
     }
     let job = &context.run.jobs[index];
+    check_not_guessed(context.run, context.ledger, job)?;
     let Some(name) = job.work.spec.required.iter().find(|name| !job.inputs.contains_key(*name)) else { return Ok(()) };
     Err(Failure::new(format!(
         "the input `{name}` has no value: give it a default, or start with `belay run {} --input {name}=VALUE`",
         context.run.origin.pipeline
     )))
+}
+
+/// Triggers leave out what would get a guessed version. This catches the runs that started before belay had looked.
+fn check_not_guessed(run: &Run, ledger: &Ledger, job: &Job) -> Result<(), Failure> {
+    let Some(target) = &job.work.target else { return Ok(()) };
+    let Some(why) = defaults::objection(ledger, target, &job.work.spec, &run.origin, &job.inputs) else {
+        return Ok(());
+    };
+    let message = format!("{why}; `belay why {}` says how to go on", target.arguments());
+    Err(Failure::ending_as(Outcome::Blocked, message, None))
 }
 
 /// A version that was inherited from superseded work goes on only if the service's earlier

@@ -81,6 +81,11 @@ fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     if job.stopping.is_some() {
         return Move::Stay;
     }
+    if visit.before == Flow::Passed
+        && let Some(wait) = admission::awaited_look(run, ledger, visit.job)
+    {
+        return Move::Wait(wait);
+    }
     if job.phase() == Phase::Pending && visit.kind == PassKind::AllJobs && run.origin.trigger.is_maintenance() {
         return Move::BeginMaintenance;
     }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::{Hold, Ledger, Mark, RunId, State};
+use crate::base::snapshot::RefName;
+use crate::base::time::Time;
+use crate::engine::{Candidate, Doubt, Hold, Ledger, Mark, RunId, State, defaulted_inputs};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Plan, PlanJob};
+use crate::model::plan::{InputValues, Plan, PlanJob};
 
 /// Names the commands with which a person deploys what is held or barred. `mark` is the mark that has the hold.
 pub(super) fn deploy_again(
@@ -81,6 +83,9 @@ pub fn required_inputs(ledger: &Ledger, jobs: &[PlanJob]) -> String {
     for job in jobs {
         let Ok(content) = &job.content else { continue };
         let live = job.target.as_ref().and_then(|target| ledger.good(target));
+        if job.target.as_ref().is_some_and(|target| ledger.doubt(target).is_some()) {
+            names.extend(defaulted_inputs(&content.spec, &InputValues::new()));
+        }
         for name in content.spec.required_inputs() {
             let has_live_value = live.is_some_and(|live| live.pins.values().any(|pin| pin.inputs.contains_key(name)));
             if !has_live_value {
@@ -89,6 +94,24 @@ pub fn required_inputs(ledger: &Ledger, jobs: &[PlanJob]) -> String {
         }
     }
     names.into_iter().map(|name| format!(" --input {name}=VALUE")).collect()
+}
+
+/// Returns the `belay adopt` with which a person says what runs on a target.
+pub fn adopt_command(ledger: &Ledger, plan: &Plan, job: &PlanJob, target: &TargetId) -> String {
+    let candidate = Candidate::of_job(plan, job, &RefName::Branch(String::new()), Time::default());
+    let Some(candidate) = candidate else { return format!("belay adopt {}", target.arguments()) };
+    // What a target prints must be safe to paste into a shell.
+    let is_plain = |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "._-+:".contains(c));
+    let seen = ledger.doubt(target).and_then(Doubt::seen_version).filter(is_plain);
+    let flag = if !candidate.has_primary_artifact() {
+        format!("--commit {}", seen.unwrap_or("COMMIT"))
+    } else if candidate.source_of_version().is_none() {
+        "--commit COMMIT".to_owned()
+    } else {
+        format!("--version {}", seen.unwrap_or("VERSION"))
+    };
+    let inputs: String = candidate.inputs_beyond_sight().iter().map(|name| format!(" --input {name}=VALUE")).collect();
+    format!("belay adopt {} {flag}{inputs}", target.arguments())
 }
 
 pub(super) fn resume(target: &TargetId) -> String {

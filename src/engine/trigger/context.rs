@@ -31,7 +31,7 @@ pub trait History {
 }
 
 /// Returns the origin of a run of `plan` that has no actor, inputs or event yet.
-pub(super) fn default_origin(plan: &Plan, git_ref: &RefName, trigger: Trigger) -> Origin {
+pub(in crate::engine) fn default_origin(plan: &Plan, git_ref: &RefName, trigger: Trigger) -> Origin {
     let is_push = trigger == Trigger::Push;
     Origin {
         pipeline: plan.id().to_owned(),

@@ -23,12 +23,13 @@ mod retry;
 mod schedule;
 
 pub use assessment::{Assessment, TargetStatus};
-pub use commands::{required_inputs, run_command};
+pub use commands::{adopt_command, required_inputs, run_command};
+pub(super) use context::default_origin;
 pub use context::{Context, History};
 pub use fire::fire;
 pub use inputs::{accept_inputs, plan_for_inputs};
 pub use promotion::{Leniency, Promoter, oldest_needed, outdated_promotions};
-pub use push::{OwedPromotions, adopt, has_fired, promotions_owed, reconcile, record};
+pub use push::{OwedPromotions, assume_deployed, has_fired, promotions_owed, reconcile, record};
 pub use refusal::Refusal;
 pub use renames::{Planned, Renames, find_renames};
 pub use request::{Request, Requested, find_plan};

@@ -167,8 +167,8 @@ pub fn record(git_ref: &RefName, tip: &Revision) -> Event {
     Event::Record(marks)
 }
 
-/// Takes a tip as live without deploying: every target gets a release, from a push pipeline where it has one.
-pub fn adopt(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision) {
+/// Supposes that a tip has been deployed: every target gets a release, from a push pipeline where it has one.
+pub fn assume_deployed(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision) {
     state.decide(now, record(git_ref, tip));
 
     let has_known_targets = |plan: &&Plan| plan.fingerprint.is_none() && plan.pipeline.written.open.is_empty();
@@ -177,7 +177,7 @@ pub fn adopt(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision) {
     for plan in plans {
         let assessment = Assessment::without_bars(plan, git_ref, state, &[], |_, _| TargetStatus::Owed);
         if let Some(proposal) = assessment.propose(default_origin(plan, git_ref, Trigger::Adopt)) {
-            state.decide(now, Event::Adopt(proposal));
+            state.decide(now, Event::Assume(proposal));
         }
     }
 }

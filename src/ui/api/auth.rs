@@ -60,6 +60,7 @@ impl Action {
             Self::Intervene(..) => Permission::Intervene,
             Self::Input(..) => Permission::Input,
             Self::Rollback(_) => Permission::Rollback,
+            Self::Adopt(_) => Permission::Adopt,
             Self::Pause(_) => Permission::Pause,
             Self::Resume(_) => Permission::Resume,
             Self::Remove(_) => Permission::Remove,

@@ -144,6 +144,9 @@ fn add_actions_on_targets(table: &mut Table) {
     let route = Route::new(Permission::Rollback, "/targets/rollback", "Go back to an earlier release");
     table.action(route.starts_runs(), |Nothing {}, request| Action::Rollback(request));
 
+    let route = Route::new(Permission::Adopt, "/targets/adopt", "Say what is running on targets");
+    table.action(route, |Nothing {}, request| Action::Adopt(request));
+
     let route = Route::new(Permission::Pause, "/targets/pause", "Keep triggers away from targets");
     table.action(route, |Nothing {}, request| Action::Pause(request));
 

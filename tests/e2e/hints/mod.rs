@@ -8,8 +8,9 @@ mod targets;
 use crate::support::*;
 
 /// What a person would put in place of each word in capitals.
-const PLACEHOLDERS: [(&str, &str); 14] = [
+const PLACEHOLDERS: [(&str, &str); 16] = [
     ("ACTION", "ignore"),
+    ("COMMIT", "0000000"),
     ("DIR", "new"),
     ("ENV", "default"),
     ("FILE", "../backup.tar"),
@@ -23,6 +24,7 @@ const PLACEHOLDERS: [(&str, &str); 14] = [
     ("SERVICE", "api"),
     ("TO", "HEAD"),
     ("URL", "https://belay.example.com"),
+    ("VERSION", "7"),
 ];
 
 /// Lists the commands that a text has in backquotes.

@@ -48,7 +48,10 @@ fn a_script_that_is_added_later_redeploys_nothing_and_finds_drift() {
 fn a_script_that_hangs_is_ended_and_holds_up_no_other() {
     let (sandbox, _daemon) = deployed(
         r#"#- all.yaml
-service: {name: a, observe: {script: 'note hanging; hold never', timeout: 1h}}
+service:
+  name: a
+  # The look before its first deployment finds nothing.
+  observe: {script: 'test -e "$BELAY_RELEASE_DIR/commit" || exit 0; note hanging; hold never', timeout: 1h}
 ---
 service: {name: b, observe: {script: hold never, timeout: 300ms}}
 ---

@@ -84,7 +84,7 @@ impl Sandbox {
     /// Like [`Self::settle`], for a given commit.
     pub fn settle_at(&self, commit: &str) -> Value {
         self.wait_for_status(&format!("commit {commit} to settle"), |status| {
-            status["commit"] == commit && status["active_runs"][0].is_null()
+            status["commit"] == commit && !is_looking(status) && status["active_runs"][0].is_null()
         })
     }
 
@@ -99,7 +99,7 @@ impl Sandbox {
         let tip = self.shell("git rev-parse HEAD");
         let is_waiting = |run_id: &Value| self.json(&["show", &run_id.to_string()])["status"] == "waiting";
         self.wait_for_status("the daemon to rest", |status| {
-            status["commit"] == tip && list(&status["active_runs"]).iter().all(is_waiting)
+            status["commit"] == tip && !is_looking(status) && list(&status["active_runs"]).iter().all(is_waiting)
         });
         // That status was read before the runs were, so it may not show them waiting yet.
         self.json(&["status"])
@@ -172,4 +172,9 @@ impl Sandbox {
         assert_eq!(stored.parse::<Value>().unwrap(), samples);
         samples
     }
+}
+
+/// Tells whether the daemon has yet to see what runs on some target, and may then start a run.
+fn is_looking(status: &Value) -> bool {
+    list(&status["targets"]).iter().any(|target| target["looking"] == true)
 }

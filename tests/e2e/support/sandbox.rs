@@ -114,6 +114,7 @@ impl Sandbox {
             .env("PATH", std::env::join_paths(search_path).unwrap())
             .env("HOME", self.path("home"))
             .env("SANDBOX", self.temporary.path())
+            .env("BELAY_FRESH", "true")
             .env("BELAY_LISTEN", "127.0.0.1:0")
             .env("BELAY_STATE", self.path("state"))
             .env("GIT_CONFIG_NOSYSTEM", "1")

@@ -2,6 +2,7 @@
 //!
 //! The routes have checked the caller's role already. Each action checks which environments the token reaches.
 
+pub(super) mod adopt;
 mod cancel;
 mod freezes;
 mod inputs;
@@ -49,6 +50,7 @@ pub(super) fn perform(
         Action::Intervene(id, request) => intervene::intervene(transaction, id, request, who),
         Action::Input(id, request) => inputs::give(transaction, id, &request.inputs, who),
         Action::Rollback(request) => rollback::roll_back(transaction, &request, who),
+        Action::Adopt(request) => adopt::adopt(transaction, request, who),
         Action::Pause(request) => pauses::pause(transaction, &request, who),
         Action::Resume(targets) => pauses::resume(transaction, &targets, who),
         Action::Remove(request) => remove::remove(transaction, &request, who),

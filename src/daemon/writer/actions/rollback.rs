@@ -9,7 +9,7 @@ use super::permissions::reachable_targets;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, Note, RollbackRequest};
-use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Wait, left_as_is};
+use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Trigger, Wait, left_as_is};
 use crate::model::catalog::TargetId;
 use crate::system::access::{Principal, Role};
 use crate::system::rejection::{Rejection, RejectionCode};
@@ -36,6 +36,13 @@ pub(super) fn roll_back(
     }
     let daemon = &*transaction.daemon;
     let targets = reachable_targets(daemon, &request.targets, who)?;
+    for target in &targets {
+        // Until then, the release before the live one may not be what the state says.
+        if let Some(obstacle) = daemon.state.ledger.looks.obstacle(target, Trigger::Rollback) {
+            let message = format!("{target} may have changed since this state was saved, and {obstacle}");
+            return Err(RejectionCode::Unavailable.because(message, "try again once belay has seen it"));
+        }
+    }
     let mut remarks = Vec::new();
     let destinations = match request.to {
         Some(id) => {
@@ -66,6 +73,7 @@ pub(super) fn roll_back(
 impl Rollback {
     /// Works out what restoring a release undoes and bars, without changing anything.
     fn prepare(daemon: &DaemonState, to: Arc<Release>) -> Result<Self, Rejection> {
+        check_restorable(daemon, &to)?;
         let mut undone = Vec::new();
         for release in daemon.store.releases().list_back_through(&to.target, |release| release.id <= to.id)? {
             if release.id > to.id && release.status == ReleaseStatus::Succeeded {
@@ -97,6 +105,23 @@ impl Rollback {
         }
         acted.notes.push(Note::wait(text, id, wait));
     }
+}
+
+fn check_restorable(daemon: &DaemonState, to: &Release) -> Result<(), Rejection> {
+    let target = &to.target;
+    if let Some(defect) = to.defect() {
+        let hint = "deploy the version that you want with its pipeline, or revert the commit";
+        return Err(RejectionCode::Conflict.because(format!("{} {defect}", to.describe()), hint));
+    }
+    // A rollback undoes the stages of what is running.
+    let state = daemon.state.ledger.targets.get(target);
+    if state.and_then(running_release).is_none()
+        && let Some(doubt) = daemon.state.ledger.doubt(target)
+    {
+        let message = format!("belay does not know what to undo on {target}: {}", doubt.explain());
+        return Err(RejectionCode::Conflict.because(message, format!("`belay why {}` says more", target.arguments())));
+    }
+    Ok(())
 }
 
 /// Returns the release that a target most likely runs.

@@ -32,6 +32,7 @@ pub(super) fn check(visible: &Visible, action: &Action) -> Result<(), Rejection>
             visible.check_environments(&request.filter)
         }
         Action::Rollback(request) => visible.check_environments(&request.targets.filter()),
+        Action::Adopt(request) => visible.check_environments(&request.targets.filter()),
         Action::Pause(request) => visible.check_environments(&request.targets.filter()),
         Action::Resume(targets) => visible.check_environments(&targets.filter()),
         Action::Remove(request) => visible.check_environments(&request.targets.filter()),

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{oneshot, watch};
 
-use super::actions::removal_review;
+use super::actions::{adopt, removal_review};
 use super::message::{ChoreContext, Message, Reply, Request};
 use super::{Acted, Action, Hook};
 use crate::base::time::Time;
@@ -78,6 +78,10 @@ impl Handle {
         let _ = self.inspector.set(inspector);
     }
 
+    pub(super) fn inspector(&self) -> Option<Inspector> {
+        self.inspector.get().cloned()
+    }
+
     pub(crate) fn set_waker(&self, waker: Waker) {
         let _ = self.waker.set(waker);
     }
@@ -130,6 +134,12 @@ impl Handle {
             && let Some(inspector) = self.inspector.get()
         {
             request.reviews = removal_review::review(self, inspector.clone(), request, &who).await?;
+        }
+        if let Action::Adopt(request) = &mut action {
+            match adopt::check(self, request, &who).await {
+                Ok(claims) => request.claims = claims,
+                Err(refusal) => return self.redact_for(who, Err(refusal)).await,
+            }
         }
         let result = self.request(Request::Action(action, who.clone())).await;
         self.redact_for(who, result).await

@@ -26,7 +26,6 @@ pub struct WatchedRepository {
     /// The repository's address, without any password.
     location: String,
     allowed_signers: Option<PathBuf>,
-    adopt: bool,
     once: bool,
     meters: Meters,
     /// As the last listing had it, which may be ahead of the stored one.
@@ -52,7 +51,6 @@ impl WatchedRepository {
             source: config.source.clone(),
             location: redact(&config.source.location),
             allowed_signers: config.allowed_signers.clone(),
-            adopt: config.adopt,
             once: config.once,
             meters,
             first_branch: None,
@@ -120,6 +118,27 @@ impl WatchedRepository {
         Ok(())
     }
 
+    /// Copies a commit that is no tip into the store, and plans it. Returns `None` if it could not become a tip.
+    pub(super) fn read_commit(
+        &self,
+        daemon: &DaemonState,
+        name: &RefName,
+        id: &str,
+        others: &OtherRepositories,
+    ) -> Result<Option<Revision>, StoreError> {
+        let Some(reader) = self.reader() else { return Ok(None) };
+        if let Some(signers) = &self.allowed_signers
+            && git::verify(signers, reader.signature(id), daemon.now).is_err()
+        {
+            return Ok(None);
+        }
+        match import_revision(daemon, name, id, reader, others) {
+            Ok(revision) => Ok(revision),
+            Err(ReadTipError::Source(_)) => Ok(None),
+            Err(ReadTipError::Store(error)) => Err(error),
+        }
+    }
+
     /// Returns the refusal of a listing that is another project's.
     fn check_project(&self, daemon: &DaemonState, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
         let check = ProjectCheck::new(daemon, &self.source);
@@ -179,7 +198,6 @@ impl WatchedRepository {
             let daemon = &mut *transaction.daemon;
             let record = daemon.refs.get(name);
             let is_unmoved = record.is_some_and(|record| record.commit_id == *id);
-            let should_adopt = self.adopt && *name == first && record.is_none() && daemon.state.next_run == 1;
             // A ref that was there before belay watched it is recorded, and not deployed.
             let predates_watch = record.is_none()
                 && *name != first
@@ -201,11 +219,6 @@ impl WatchedRepository {
                     errors.push(SourceError { message: format!("{name}: {}", error.message), ..error });
                 }
                 Ok(()) if predates_watch => transaction.decide(trigger::record(name, &transaction.daemon.tips[name])),
-                Ok(()) if should_adopt => {
-                    let daemon = &mut *transaction.daemon;
-                    trigger::adopt(&mut daemon.state, daemon.now, name, &daemon.tips[name]);
-                    transaction.log(format!("adopted {} as live", short(id)));
-                }
                 Ok(()) if is_new => new_refs.push(name),
                 Ok(()) => {}
             }

@@ -37,11 +37,14 @@ pub fn reconcile(transaction: &mut Transaction, watched: &WatchedRefs) -> Result
     Ok(())
 }
 
-/// Tells whether a ref has a run under way, or a paused target that it would deploy after a resume.
+/// Tells whether a ref has a run under way, or a target that it would deploy once that is no longer paused or in doubt.
 fn has_work_left(state: &State, name: &RefName, tip: &Revision) -> bool {
     if state.runs.values().any(|run| run.origin.git_ref == *name) {
         return true;
     }
     let mut pushed = tip.healthy_plans().filter(|plan| plan.on_push);
-    pushed.any(|plan| Assessment::for_push(plan, name, state).statuses.contains(&TargetStatus::Paused))
+    let waits = |status: &TargetStatus| {
+        matches!(status, TargetStatus::Paused | TargetStatus::Unseen(_) | TargetStatus::NeedsVersion(_))
+    };
+    pushed.any(|plan| Assessment::for_push(plan, name, state).statuses.iter().any(waits))
 }

@@ -19,6 +19,9 @@ impl Assessment<'_> {
         let reason = self.reason(job).unwrap_or_default();
         match &self.statuses[job] {
             TargetStatus::Done => "is up to date".to_owned(),
+            TargetStatus::Recorded if self.is_adopted(job) => {
+                "was taken to be deployed already, and deploys when it changes".to_owned()
+            }
             TargetStatus::Recorded => "was only recorded, as this ref was there before belay watched it or began \
                  behind what is live, and deploys when it changes"
                 .to_owned(),
@@ -26,6 +29,7 @@ impl Assessment<'_> {
             TargetStatus::InRun(run) => format!("is in run {run}"),
             TargetStatus::Held(..) | TargetStatus::Barred(_) => format!("is held: {reason}"),
             TargetStatus::Paused => "is paused".to_owned(),
+            TargetStatus::Unseen(_) | TargetStatus::NeedsVersion(_) => format!("waits: {reason}"),
             TargetStatus::Broken(_) => format!("is broken: {reason}"),
             TargetStatus::Blocked(_) => format!("is blocked, because {reason}"),
             TargetStatus::LeftOut => "has not succeeded at this commit".to_owned(),
@@ -40,7 +44,9 @@ impl Assessment<'_> {
     pub fn reason(&self, job: usize) -> Option<String> {
         match &self.statuses[job] {
             TargetStatus::Held(hold, run) => Some(hold.explain(*run)),
-            TargetStatus::Barred(why) => Some(why.clone()),
+            TargetStatus::Barred(why) | TargetStatus::Unseen(why) | TargetStatus::NeedsVersion(why) => {
+                Some(why.clone())
+            }
             TargetStatus::Broken(problem) => Some(problem.to_string()),
             TargetStatus::Blocked(obstacle) if self.with_new_outputs.contains(&job) => {
                 Some(format!("it has outputs that are out of date, and {}", self.describe(*obstacle)))
@@ -61,6 +67,13 @@ impl Assessment<'_> {
             }
         }
         reasons
+    }
+
+    /// Tells whether belay found the job's target deployed, rather than deploying it.
+    fn is_adopted(&self, job: usize) -> bool {
+        let Some(target) = &self.plan.jobs[job].target else { return false };
+        let ledger = &self.state.ledger;
+        ledger.doubt(target).is_some() || ledger.good(target).is_some_and(|live| live.run == 0)
     }
 
     /// Returns a whole sentence, such as "api/prod is paused".

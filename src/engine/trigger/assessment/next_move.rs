@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Assessment, TargetStatus, graph};
 use crate::base::diagnostic::Hint;
 use crate::engine::trigger::commands;
-use crate::engine::{Hold, Mark, RunId};
+use crate::engine::{Doubt, Hold, Mark, RunId};
 use crate::model::catalog::TargetId;
 
 impl Assessment<'_> {
@@ -24,11 +24,37 @@ impl Assessment<'_> {
             }
             TargetStatus::Blocked(obstacle) => *obstacle,
             TargetStatus::Paused => return Some(format!("run {}", commands::resume(target?)).into()),
+            TargetStatus::NeedsVersion(_) => return Some(self.ways_to_give_version(job, target?).into()),
+            TargetStatus::Unseen(_) => {
+                let ledger = &self.state.ledger;
+                let can_go_on = !ledger.looks.failure(target?)?.is_outage;
+                let command = commands::run_command(ledger, self.plan, &self.plan.jobs[job], target?);
+                return can_go_on.then(|| format!("mend that, or deploy it all the same with `{command}`").into());
+            }
             TargetStatus::Broken(problem) => return problem.hint.clone(),
             _ => return None,
         };
         let next_move = self.next_move(obstacle, is_first_branch)?;
         Some(next_move.preceded_by(&format!("for {}: ", self.label(obstacle))))
+    }
+
+    /// Names the commands with which a person gives a target in doubt its version.
+    pub fn ways_to_give_version(&self, job: usize, target: &TargetId) -> String {
+        let ledger = &self.state.ledger;
+        let planned = &self.plan.jobs[job];
+        let first_stage = &self.plan.nodes[planned.nodes[0]];
+        // A new version has to pass the service's earlier stages first.
+        let run = if self.obstacles.before(first_stage).next().is_some() {
+            let inputs = commands::required_inputs(ledger, std::slice::from_ref(planned));
+            format!("belay run {} --service {}{inputs}", self.plan.id(), target.service)
+        } else {
+            commands::run_command(ledger, self.plan, planned, target)
+        };
+        if ledger.doubt(target) == Some(&Doubt::Vacant) {
+            return format!("deploy it with `{run}`");
+        }
+        let adopt = commands::adopt_command(ledger, self.plan, planned, target);
+        format!("say what runs with `{adopt}`, or deploy it with `{run}`")
     }
 }
 

@@ -1,7 +1,8 @@
-//! Keeps a trigger from deploying to a paused target, and from bringing back what was rolled back by hand.
+//! Keeps a trigger from deploying to a target that is paused or in doubt, and from bringing back what was rolled back.
 
 use super::{Assessment, TargetStatus};
-use crate::engine::Origin;
+use crate::engine::adoption::defaults;
+use crate::engine::{Origin, Trigger};
 
 /// Returns the status of a job whose target may not be deployed now, or `None` if it may be.
 pub(super) fn restriction_on(
@@ -21,6 +22,13 @@ pub(super) fn restriction_on(
         return Some(TargetStatus::Paused);
     }
     let origin = bars_apply_to?;
+    if let Some(obstacle) = ledger.looks.obstacle(target, origin.trigger) {
+        // A push is owed again after the look. Other triggers fire once, so their jobs start, and wait.
+        return (origin.trigger == Trigger::Push).then_some(TargetStatus::Unseen(obstacle));
+    }
+    if let Some(why) = defaults::objection(ledger, target, spec, origin, &origin.inputs) {
+        return Some(TargetStatus::NeedsVersion(why));
+    }
     if !ledger.has_bars(target) {
         return None;
     }

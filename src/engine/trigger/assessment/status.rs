@@ -22,6 +22,10 @@ pub enum TargetStatus {
     /// The job would deploy what has been rolled back by hand, as the text says.
     Barred(String),
     Paused,
+    /// belay has yet to see what runs on the target. The text says how that stands.
+    Unseen(String),
+    /// The job would deploy an input's default over what may be another version, as the text says.
+    NeedsVersion(String),
     Broken(Problem),
     /// The job would be owed, but the given job, which comes before it, has not succeeded.
     Blocked(usize),

@@ -9,7 +9,7 @@ use super::soak::check_soak;
 use super::timeline::Timeline;
 use crate::base::time::Time;
 use crate::engine::trigger::Context;
-use crate::engine::{Release, ReleaseId, ReleaseStatus, State};
+use crate::engine::{Ledger, Release, ReleaseId, ReleaseStatus, State, lacks_approval};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::Revision;
@@ -21,7 +21,7 @@ pub(super) struct Candidate {
     /// The newest commit at which the source's fingerprints were still those of these releases.
     pub revision: Arc<Revision>,
     /// The release with which this version first reached the source.
-    pub arrival: ReleaseId,
+    pub arrival: Release,
 }
 
 impl Candidate {
@@ -115,7 +115,7 @@ pub fn oldest_needed(context: Context, target: &TargetId) -> Option<ReleaseId> {
         }
     }
     let candidate_for = |soak| search(context, &target.service, &target.environment, soak).candidate;
-    soak_times.into_iter().filter_map(candidate_for).map(|candidate| candidate.arrival).min()
+    soak_times.into_iter().filter_map(candidate_for).map(|candidate| candidate.arrival.id).min()
 }
 
 /// Lists a service's targets in an environment: those that the tip deploys, or else those that the ledger knows.
@@ -145,6 +145,7 @@ fn examine(context: Context, release: &Release, sources: &[Source], soak: Durati
         members.push(successful_member(release, source)?);
     }
     for member in &members {
+        check_adoption(&context.state.ledger, member.release())?;
         check_tests(context.state, member.release())?;
     }
     check_soak(&members, soak, context.now)?;
@@ -185,6 +186,21 @@ fn successful_member<'a>(release: &Release, source: &'a Source) -> Result<Member
     Err(Unproved::because(why))
 }
 
+/// Checks that belay knows a release to have run, where that matters.
+fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
+    let target = &release.target;
+    if ledger.looks.contains(target) || ledger.doubt(target).is_some() {
+        return Err(Unproved::because(format!("may no longer be what {target} runs")));
+    }
+    if let Some(defect) = release.defect() {
+        return Err(Unproved::because(defect));
+    }
+    if lacks_approval(ledger, release) {
+        return Err(Unproved::because(format!("was adopted unverified, and has not passed the approvals of {target}")));
+    }
+    Ok(())
+}
+
 /// Checks that a release has passed the stages without targets that test it.
 fn check_tests(state: &State, release: &Release) -> Result<(), Unproved> {
     if let Some(gate) = release.failed_gates.first() {
@@ -200,7 +216,7 @@ fn check_tests(state: &State, release: &Release) -> Result<(), Unproved> {
 }
 
 /// Returns the first release with which any infrastructure got what `release` deploys.
-fn first_arrival(release: &Release, members: &[Member]) -> ReleaseId {
+fn first_arrival(release: &Release, members: &[Member]) -> Release {
     let deploys_the_same = |other: &Release| match release.version() {
         Some(_) => other.versions() == release.versions(),
         None => other.repeats(release),
@@ -209,12 +225,12 @@ fn first_arrival(release: &Release, members: &[Member]) -> ReleaseId {
     for Member { timeline, position } in members {
         for earlier in &timeline.releases[*position..] {
             if earlier.status == ReleaseStatus::Succeeded && deploys_the_same(earlier) {
-                arrivals.push(earlier.id);
+                arrivals.push(earlier);
             }
         }
-        arrivals.push(timeline.releases[timeline.last_change(*position)].id);
+        arrivals.push(&timeline.releases[timeline.last_change(*position)]);
     }
-    arrivals.into_iter().min().unwrap_or(release.id)
+    arrivals.into_iter().min_by_key(|arrival| arrival.id).unwrap_or(release).clone()
 }
 
 /// Tells whether one commit accounts for all of these releases: each was deployed from it, or is what it asks for.

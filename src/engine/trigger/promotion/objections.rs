@@ -7,7 +7,7 @@ use crate::base::expr::text_of;
 use crate::engine::trigger::Context;
 use crate::engine::trigger::commands::{deploy_again, force_promotion};
 use crate::engine::trigger::context::default_origin;
-use crate::engine::{Hold, Mark, MarkKey, Origin, Release, ReleaseId, Trigger};
+use crate::engine::{Doubt, Hold, Mark, MarkKey, Origin, Release, ReleaseId, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{InputValues, Outputs, Plan, PlanJob};
 
@@ -30,6 +30,9 @@ impl Review<'_> {
         if let Some(why) = self.other_version_was_asked_for(given) {
             return Some(why);
         }
+        if let Some(obstacle) = self.context.state.ledger.looks.obstacle(self.target, self.trigger()) {
+            return Some(format!("waits: {obstacle}"));
+        }
         if let Some(why) = self.conflicting_run() {
             return Some(why);
         }
@@ -43,7 +46,11 @@ impl Review<'_> {
         if mark.is_some_and(ran_without_deploying) {
             return Some(format!("skipped {release}, as no step's `if` held"));
         }
-        self.newer_live_release()
+        self.newer_live_release().or_else(|| self.possible_downgrade())
+    }
+
+    fn trigger(&self) -> Trigger {
+        if self.leniency.force || self.leniency.is_run_by_hand { Trigger::Promote } else { Trigger::Push }
     }
 
     /// A caller who names a version must not get another, unless that version is for the source.
@@ -110,7 +117,7 @@ impl Review<'_> {
         let Some(marked) = releases.iter().find(|release| Some(release.id) == mark.proof.release) else { return false };
         match marked.version() {
             Some(_) => marked.has_versions_of(self.candidate.newest()),
-            None => marked.promoted_from.iter().any(|source| *source >= self.candidate.arrival),
+            None => marked.promoted_from.iter().any(|source| *source >= self.candidate.arrival.id),
         }
     }
 
@@ -184,10 +191,54 @@ impl Review<'_> {
     fn is_hotfix(&self, live: &Release) -> bool {
         let source = self.candidate.newest();
         let has_same_versions = live.versions() == source.versions();
-        let arrival = if live.version().is_some() && has_same_versions { source.id } else { self.candidate.arrival };
         let was_adopted = live.run == 0;
         let differs = live.origin.commit.id != source.origin.commit.id || !has_same_versions;
-        live.promoted_from.is_empty() && live.id > arrival && !was_adopted && differs
+        live.promoted_from.is_empty() && live.id > self.arrival(live).id && !was_adopted && differs
+    }
+
+    /// Returns the release with which the source got what `live` lacks: the version, or else the settings.
+    fn arrival(&self, live: &Release) -> &Release {
+        let source = self.candidate.newest();
+        if live.version().is_some() && live.versions() == source.versions() { source } else { &self.candidate.arrival }
+    }
+
+    /// Objects if either side was adopted, and nothing shows that the source's release is the newer one.
+    ///
+    /// The numbers of adopted releases tell only the order in which belay came across them.
+    fn possible_downgrade(&self) -> Option<String> {
+        if self.leniency.force {
+            return None;
+        }
+        let ledger = &self.context.state.ledger;
+        let kept = match (ledger.good(self.target), ledger.doubt(self.target)) {
+            (Some(live), _) if self.may_be_newer(live) => live.describe(),
+            (None, Some(Doubt::Unobserved | Doubt::Unknown { .. })) if self.candidate.arrival.run == 0 => {
+                "what it runs".to_owned()
+            }
+            _ => return None,
+        };
+        let release = &self.release.description;
+        Some(format!("keeps {kept}, which may be newer than {release}; {} overwrites it", force_promotion(self.target)))
+    }
+
+    fn may_be_newer(&self, live: &Release) -> bool {
+        let arrival = self.arrival(live);
+        if live.run > 0 && arrival.run > 0 {
+            return false;
+        }
+        let has_arrived_since = arrival.known_start().is_some_and(|start| start >= live.started);
+        !has_arrived_since && !is_higher_version(arrival, live)
+    }
+}
+
+/// Compares versions such as `7` and `v1.4.2`. Others, such as commit ids, have no order.
+fn is_higher_version(release: &Release, other: &Release) -> bool {
+    let numbers = |release: &Release| -> Option<Vec<u16>> {
+        release.version()?.trim_start_matches('v').split('.').map(|part| part.parse().ok()).collect()
+    };
+    match (numbers(release), numbers(other)) {
+        (Some(own), Some(theirs)) => own > theirs,
+        _ => false,
     }
 }
 

@@ -122,6 +122,11 @@ impl DeploymentSpec {
         self.observe.is_some()
     }
 
+    /// Tells whether the daemon can find out what runs on the job's target.
+    pub fn can_be_looked_at(&self) -> bool {
+        (self.is_restorable() || self.has_observe_script()) && !self.is_delegated()
+    }
+
     /// Tells whether any of the job's failure rules can roll back the whole pipeline.
     pub fn may_roll_back_pipeline(&self) -> bool {
         let of_stages = self.stages.iter().flat_map(|stage| &stage.common.on_failure);

@@ -81,9 +81,12 @@ pub struct DaemonArgs {
     /// For tests: take the time from this file
     #[arg(long, hide = true)]
     clock_file: Option<PathBuf>,
-    /// On the first start, record the tip as live instead of deploying it
+    /// With an empty state: take what is running for deployed, as far as it matches the tip
     #[arg(long, env = "BELAY_ADOPT", value_parser = FalseyValueParser::new())]
     adopt: bool,
+    /// With an empty state: nothing is deployed yet, so a version may be an input's default
+    #[arg(long, env = "BELAY_FRESH", value_parser = FalseyValueParser::new())]
+    fresh: bool,
     /// Rebuild from this commit of the record, although `--age-key` cannot verify it
     #[arg(long, env = "BELAY_TRUST_RECORD", value_name = "COMMIT")]
     trust_record: Option<String>,
@@ -142,6 +145,7 @@ impl DaemonArgs {
             max_parallel: self.runner.max_parallel.into(),
             grace: self.runner.grace(),
             adopt: self.adopt,
+            fresh: self.fresh,
             once: self.once,
             secrets_dir: self.runner.secrets_dir.clone(),
             age_key: self.runner.age_key()?,

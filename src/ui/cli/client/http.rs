@@ -64,6 +64,7 @@ impl DaemonApi {
             Action::Input(id, request) => post(&format!("runs/{id}/inputs")).json(request),
             Action::Promote(request) => post("targets/promote").json(request),
             Action::Rollback(request) => post("targets/rollback").json(request),
+            Action::Adopt(request) => post("targets/adopt").json(request),
             Action::Pause(request) => post("targets/pause").json(request),
             Action::Resume(targets) => post("targets/resume").json(targets),
             Action::Remove(request) => post("targets/remove").json(request),

@@ -5,6 +5,7 @@ use std::io;
 use crate::base::snapshot::short;
 use crate::base::text::count;
 use crate::daemon::queries::{Query, ReleaseView, TargetCondition, TargetSelector};
+use crate::engine::Adoption;
 use crate::model::catalog::DEFAULT;
 use crate::model::plan::PinnedVersions;
 use crate::ui::cli::args::{ListArgs, TargetArgs};
@@ -37,11 +38,17 @@ fn print_releases(releases: Vec<ReleaseView>) -> io::Result<()> {
     let mut rows = Vec::new();
     for release in &releases {
         let infrastructure = if shows_infrastructure { cell(&release.target.infrastructure) } else { String::new() };
-        let status =
-            if release.live { output::status(&TargetCondition::Live) } else { output::status(&release.status) };
+        let status = if release.live {
+            output::status(&TargetCondition::Live)
+        } else if release.adoption == Some(Adoption::Unknown) {
+            output::status(&TargetCondition::Unknown)
+        } else {
+            output::status(&release.status)
+        };
         let verified = release.verifications.last().map(|last| output::status(&last.finding.verdict));
         let run = match release.run {
             Some(run) => run.to_string(),
+            None if release.is_unverified() => "adopted, unverified".to_owned(),
             None => "adopted".to_owned(),
         };
         rows.push([

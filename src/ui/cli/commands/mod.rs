@@ -4,6 +4,7 @@
 //! times: as a module, as a variant of `Command`, and in `Command::run`. The variant's doc comment is the command's
 //! summary in `--help`, and the order of the variants is the order there.
 
+mod adopt;
 mod approve;
 mod audit;
 mod backup;
@@ -108,6 +109,8 @@ pub enum Command {
     Promote(promote::Promote),
     /// Go back to an earlier release, and pause the target
     Rollback(rollback::Rollback),
+    /// Say what is running on a target, and deploy nothing
+    Adopt(adopt::Adopt),
     /// Keep every trigger away from a service's targets
     Pause(pause::Pause),
     /// Undo `pause`, and clear `needs-attention`
@@ -181,6 +184,7 @@ impl Command {
             Self::Input(command) => command.run(),
             Self::Promote(command) => command.run(),
             Self::Rollback(command) => command.run(),
+            Self::Adopt(command) => command.run(),
             Self::Pause(command) => command.run(),
             Self::Resume(command) => command.run(),
             Self::Remove(command) => command.run(),

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::target_card::target_fields;
 use crate::base::text::word;
 use crate::daemon::queries::ReleaseView;
-use crate::engine::ReleaseStatus;
+use crate::engine::{Adoption, ReleaseStatus};
 use crate::system::roles::Permission;
 use crate::ui::web::components::{badge, commit, table, tone};
 use crate::ui::web::urls::run_page;
@@ -28,12 +28,12 @@ fn release_row(viewer: &Viewer, release: &ReleaseView) -> Markup {
                 @if let Some(run) = release.run {
                     a data-row href=(run_page(run)) { "#" (run) " " (release.pipeline) }
                 } @else {
-                    span.faint { "adopted" }
+                    span.faint { "adopted" @if release.is_unverified() { ", unverified" } }
                 }
             }
             td.faint { (viewer.time(release.started_at)) }
             td.number {
-                @if viewer.may(Permission::Rollback) && was_replaced(release) { (restore_button(viewer, release)) }
+                @if viewer.may(Permission::Rollback) && can_be_restored(release) { (restore_button(viewer, release)) }
             }
         }
     }
@@ -43,9 +43,15 @@ fn was_replaced(release: &ReleaseView) -> bool {
     !release.live && release.status == ReleaseStatus::Succeeded
 }
 
+fn can_be_restored(release: &ReleaseView) -> bool {
+    was_replaced(release) && release.adoption.and_then(Adoption::defect).is_none()
+}
+
 fn status_badge(release: &ReleaseView) -> Markup {
     if release.live {
         badge(&"live")
+    } else if release.adoption == Some(Adoption::Unknown) {
+        badge(&"unknown")
     } else if was_replaced(release) {
         html! { span.badge.idle { "replaced" } }
     } else {

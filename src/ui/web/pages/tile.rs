@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use crate::base::snapshot::short;
 use crate::base::text::word;
 use crate::daemon::queries::{Agreement, Health, TargetCondition, TargetView};
+use crate::engine::Adoption;
 use crate::model::analysis::Verdict;
 use crate::model::catalog::DEFAULT;
 use crate::ui::web::components::{badge, tone};
@@ -62,6 +63,7 @@ pub fn flags(view: &TargetView) -> Markup {
         @if view.held && view.state != TargetCondition::Held { (flag("bad", "held", None)) }
         @if view.paused && view.state != TargetCondition::Paused { (flag("wary", "paused", None)) }
         @if let Some(freeze) = &view.frozen { (flag("cold", "frozen", Some(freeze))) }
+        @if matches!(view.adoption, Some(Adoption::Declared | Adoption::Trusted)) { (flag("wary", "unverified", None)) }
         @if view.git_ahead && view.active_run.is_none() { (flag("wary", "Git is ahead", None)) }
     }
 }

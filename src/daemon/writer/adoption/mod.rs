@@ -1,0 +1,240 @@
+//! Finds out what runs on the targets of a state that is new, restored or rebuilt, before anything changes them.
+//!
+//! `first_commit` says which targets of a new state are in doubt. The ledger lists the targets that wait for a look,
+//! and this file has `looker` look at each. `findings` and `summaries` turn what it saw into the engine's conclusions.
+
+mod earlier_adoptions;
+mod findings;
+mod first_commit;
+mod looker;
+mod planned;
+mod summaries;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub(super) use self::findings::describe_difference;
+pub(crate) use self::looker::Looked;
+pub(super) use self::planned::{PlannedJobs, record_other_pipelines};
+
+use self::findings::Findings;
+use self::looker::Look;
+use super::repositories::Source;
+use super::transaction::Transaction;
+use super::{Handle, MAY_BE_BEHIND};
+use crate::base::time::Time;
+use crate::daemon::config::Config;
+use crate::daemon::queries::DaemonState;
+use crate::daemon::store::StoreError;
+use crate::engine::{Conclusion, Doubt, Event, FirstStart, awaits_check, version_probe, with_current_secrets};
+use crate::model::catalog::TargetId;
+use crate::runner::Sighting;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// A new state's looks are reported together if they end within this time, so that one run deploys its first commit.
+const PATIENCE_OF_NEW_STATE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The writer's end of the looks at targets.
+pub(super) struct Adoptions {
+    handle: Handle,
+    flags: FirstStart,
+    once: bool,
+    /// For each target that waits for a look, and has had one begun.
+    attempts: HashMap<TargetId, Attempt>,
+    /// Whether what is done once after each start has been committed.
+    has_started: bool,
+    has_seen_tip: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Attempt {
+    /// `pause` is how long to wait if it fails.
+    UnderWay {
+        pause: Duration,
+    },
+    Failed {
+        retry_at: Time,
+        next_pause: Duration,
+    },
+    /// No pipeline can deploy the target at this commit, so there is nothing to compare it with.
+    AwaitsCommit,
+}
+
+impl Adoptions {
+    pub fn new(config: &Config, handle: Handle) -> Self {
+        Self {
+            handle,
+            flags: FirstStart { adopts: config.adopt, is_fresh: config.fresh },
+            once: config.once,
+            attempts: HashMap::new(),
+            has_started: false,
+            has_seen_tip: false,
+        }
+    }
+
+    /// Puts targets in doubt, and ends the doubts that need no look. Call this after each listing.
+    pub fn prepare(&mut self, transaction: &mut Transaction, source: Source) -> Result<(), StoreError> {
+        if !self.has_started {
+            earlier_adoptions::judge_unobservable(transaction)?;
+            self.has_started = true;
+        }
+        if (transaction.has_new_tip() || !self.has_seen_tip) && transaction.daemon.first_tip().is_some() {
+            self.take_tips(transaction, source)?;
+        }
+        if self.handle.inspector().is_none() {
+            let looks = self.due_looks(transaction.daemon);
+            self.take_results(transaction, looks.into_iter().map(unobservable).collect(), source)?;
+        }
+        Ok(())
+    }
+
+    fn take_tips(&mut self, transaction: &mut Transaction, source: Source) -> Result<(), StoreError> {
+        self.attempts.retain(|_, attempt| matches!(attempt, Attempt::UnderWay { .. }));
+        let mut in_doubt = first_commit::targets_in_doubt(transaction, self.flags)?;
+        if !self.has_seen_tip {
+            self.has_seen_tip = true;
+            if may_be_behind(transaction.daemon)? {
+                in_doubt = Some(first_commit::targets_without_releases(transaction.daemon));
+            }
+            if self.flags.is_fresh {
+                apply_fresh(transaction);
+            }
+        }
+        let Some(first_commit::InDoubt { candidates, start }) = in_doubt else { return Ok(()) };
+
+        let mut unobservable_results = Vec::new();
+        for candidate in candidates {
+            let target = candidate.release.target.clone();
+            transaction.decide(Event::Conclude(target, Conclusion::InDoubt(Doubt::Unseen(start))));
+            if !candidate.release.spec.can_be_looked_at() {
+                unobservable_results.push(Looked { candidate, result: Ok(Sighting::Unobservable) });
+            }
+        }
+        self.take_results(transaction, unobservable_results, source)
+    }
+
+    /// Acts on what has been seen, and has the looks that failed tried again.
+    pub fn take_results(
+        &mut self,
+        transaction: &mut Transaction,
+        results: Vec<Looked>,
+        source: Source,
+    ) -> Result<(), StoreError> {
+        let mut findings = Findings::new(transaction.daemon, source, self.flags);
+        for looked in results {
+            let target = looked.candidate.release.target.clone();
+            let attempt = self.attempts.remove(&target);
+            // A person may have deployed or adopted it meanwhile.
+            if transaction.daemon.state.ledger.looks.contains(&target) {
+                findings.take(transaction, looked)?;
+                transaction.request_reconcile();
+            }
+            if transaction.daemon.state.ledger.looks.contains(&target) {
+                let pause = if let Some(Attempt::UnderWay { pause }) = attempt { pause } else { FIRST_PAUSE };
+                let retry_at = transaction.daemon.now.plus(pause);
+                self.attempts.insert(target, Attempt::Failed { retry_at, next_pause: LONGEST_PAUSE.min(pause * 2) });
+            }
+        }
+        let has_caught_up = self.has_seen_tip && transaction.daemon.state.ledger.looks.is_empty();
+        if has_caught_up && may_be_behind(transaction.daemon)? {
+            transaction.daemon.store.settings().set(MAY_BE_BEHIND, &false)?;
+        }
+        Ok(())
+    }
+
+    /// Starts the looks that are due. Their candidates' files must have been committed to the store.
+    pub fn start_looks(&mut self, daemon: &DaemonState) {
+        let Some(inspector) = self.handle.inspector() else { return };
+        let looks = self.due_looks(daemon);
+        if !looks.is_empty() {
+            let patience = if daemon.state.next_run == 1 { PATIENCE_OF_NEW_STATE } else { PATIENCE };
+            looker::start(inspector, looks, patience, self.handle.clone());
+        }
+    }
+
+    /// Lists the looks to start now, and notes them as under way.
+    fn due_looks(&mut self, daemon: &DaemonState) -> Vec<Look> {
+        let ledger = &daemon.state.ledger;
+        self.attempts.retain(|target, _| ledger.looks.contains(target));
+        let planned = PlannedJobs::at_tips(daemon);
+        let mut looks = Vec::new();
+        for target in ledger.looks.targets() {
+            let pause = match self.attempts.get(target) {
+                None => FIRST_PAUSE,
+                Some(Attempt::Failed { retry_at, next_pause }) if !self.once && *retry_at <= daemon.now => *next_pause,
+                Some(_) => continue,
+            };
+            let look = look_for(daemon, &planned, target);
+            let attempt = if look.is_some() { Attempt::UnderWay { pause } } else { Attempt::AwaitsCommit };
+            self.attempts.insert(target.clone(), attempt);
+            looks.extend(look);
+        }
+        looks
+    }
+
+    /// Returns when the next look that has failed is to be tried again.
+    pub fn next_due(&self) -> Option<Time> {
+        let retry_time = |attempt: &Attempt| match attempt {
+            Attempt::Failed { retry_at, .. } if !self.once => Some(*retry_at),
+            _ => None,
+        };
+        self.attempts.values().filter_map(retry_time).min()
+    }
+
+    pub fn is_looking(&self) -> bool {
+        self.attempts.values().any(|attempt| matches!(attempt, Attempt::UnderWay { .. }))
+    }
+
+    /// A failed transaction may have lost results, so every look is begun again.
+    pub fn forget_uncommitted(&mut self) {
+        self.attempts.clear();
+        self.has_started = false;
+        self.has_seen_tip = false;
+    }
+}
+
+/// A target is compared with its last release, or else with what Git has for it.
+fn look_for(daemon: &DaemonState, planned: &PlannedJobs, target: &TargetId) -> Option<Look> {
+    let ledger = &daemon.state.ledger;
+    let state = ledger.targets.get(target)?;
+    if let Some(release) = state.good.as_ref().or(state.unconfirmed_release.as_ref()) {
+        let candidate = planned.candidate_from(&with_current_secrets(ledger, release));
+        return Some(Look {
+            candidate,
+            probe: version_probe(ledger, release),
+            reads_version_back: awaits_check(release),
+        });
+    }
+    let candidate = planned.candidate(target, daemon.now)?.with_placeholders();
+    let adopts = matches!(state.doubt, Some(Doubt::Unseen(FirstStart { adopts: true, .. })));
+    let probe = version_probe(ledger, &candidate.release);
+    Some(Look { candidate, probe, reads_version_back: adopts })
+}
+
+fn unobservable(look: Look) -> Looked {
+    Looked { candidate: look.candidate, result: Ok(Sighting::Unobservable) }
+}
+
+fn may_be_behind(daemon: &DaemonState) -> Result<bool, StoreError> {
+    Ok(daemon.store.settings().get(MAY_BE_BEHIND)? == Some(true))
+}
+
+/// `--fresh` also frees the targets that an earlier start without it has left waiting.
+fn apply_fresh(transaction: &mut Transaction) {
+    let mut freed = Vec::new();
+    for (target, state) in &transaction.daemon.state.ledger.targets {
+        if state.doubt.as_ref().is_some_and(Doubt::yields_to_fresh) {
+            freed.push(target.clone());
+        }
+    }
+    if freed.is_empty() && transaction.daemon.state.next_run > 1 {
+        let advice = "`--fresh` has nothing left to do; leave it out, or a lost state may deploy inputs' defaults";
+        transaction.log(advice.to_owned());
+    }
+    for target in freed {
+        transaction.decide(Event::Conclude(target, Conclusion::Settled));
+    }
+}

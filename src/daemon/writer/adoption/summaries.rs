@@ -1,0 +1,166 @@
+//! Brings the state up to date with the summary that belay has left on a target.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::findings::conclude;
+use super::{PlannedJobs, record_other_pipelines};
+use crate::base::snapshot::{Commit, RefName};
+use crate::base::time::Time;
+use crate::daemon::queries::DaemonState;
+use crate::daemon::store::StoreError;
+use crate::daemon::writer::repositories::Source;
+use crate::daemon::writer::transaction::Transaction;
+use crate::engine::trigger::plan_for_inputs;
+use crate::engine::{Adoption, Candidate, Conclusion, Origin, Release, ReleaseStatus, TargetState};
+use crate::model::catalog::TargetId;
+use crate::model::plan::Revision;
+use crate::runner::Summary;
+
+/// Takes in summaries. Many name the same commit, which is read once.
+pub(super) struct Summaries<'a> {
+    source: Source<'a>,
+    /// By commit id and ref. `None` if the source does not have the commit.
+    revisions: BTreeMap<String, BTreeMap<RefName, Option<Arc<Revision>>>>,
+}
+
+impl<'a> Summaries<'a> {
+    pub fn new(source: Source<'a>) -> Self {
+        Self { source, revisions: BTreeMap::new() }
+    }
+
+    /// `candidate` is what the target was compared with.
+    pub fn take(
+        &mut self,
+        transaction: &mut Transaction,
+        planned: &PlannedJobs,
+        candidate: Candidate,
+        summary: Summary,
+    ) -> Result<(), StoreError> {
+        let target = candidate.release.target.clone();
+        let state = transaction.daemon.state.ledger.targets.get(&target).cloned().unwrap_or_default();
+        if !is_news(&summary, &state) {
+            conclude(transaction, &target, Conclusion::Settled);
+            return Ok(());
+        }
+
+        let is_summarised = |release: &Release| describes(&summary, release);
+        let is_last =
+            |release: &Release| is_summarised(release) || release.run > 0 && release.started < summary.started;
+        let mut later = transaction.daemon.store.releases().list_back_through(&target, is_last)?;
+        let known = later.pop_if(|release| is_summarised(release));
+        let found = match &known {
+            Some(known) => known.clone(),
+            None => {
+                let revision = self.revision(transaction.daemon, &summary)?;
+                let release = rebuild(transaction.daemon, planned, candidate, &summary, revision.as_deref());
+                transaction.decide(record_other_pipelines(transaction.daemon, planned, &release, revision.as_deref()));
+                release
+            }
+        };
+
+        // The target has gone back from these to an earlier release, although they had succeeded.
+        later.retain(|release| release.status == ReleaseStatus::Succeeded && release.started > summary.started);
+        if !later.is_empty() {
+            let undone: Vec<Arc<Release>> = later.into_iter().map(Arc::new).collect();
+            let bars = transaction.daemon.rollbacks().bars_for(&undone, &found)?;
+            conclude(transaction, &target, Conclusion::RolledBack { undone, bars });
+        }
+        let conclusion =
+            if known.is_some() { Conclusion::Live(found.into()) } else { Conclusion::Adopted(found.into()) };
+        conclude(transaction, &target, conclusion);
+        if !summary.is_current {
+            let why = "its summary does not show that its last deployment ended; look at what is live".to_owned();
+            conclude(transaction, &target, Conclusion::Unfinished(why));
+        }
+        Ok(())
+    }
+
+    fn revision(&mut self, daemon: &DaemonState, summary: &Summary) -> Result<Option<Arc<Revision>>, StoreError> {
+        let by_ref = self.revisions.entry(summary.commit.id.clone()).or_default();
+        if let Some(revision) = by_ref.get(&summary.git_ref) {
+            return Ok(revision.clone());
+        }
+        let revision = self.source.past_revision(daemon, &summary.git_ref, &summary.commit.id)?;
+        by_ref.insert(summary.git_ref.clone(), revision.clone());
+        Ok(revision)
+    }
+}
+
+fn describes(summary: &Summary, release: &Release) -> bool {
+    release.started == summary.started && release.origin.commit.id == summary.commit.id
+}
+
+/// Tells whether a summary shows anything that has happened since the state's last word on the target.
+fn is_news(summary: &Summary, state: &TargetState) -> bool {
+    match (&state.unconfirmed_release, &state.good) {
+        (Some(_), _) if !summary.is_current => false,
+        // A release that was to be rolled back is still there.
+        (Some(unconfirmed), _) if describes(summary, unconfirmed) => !unconfirmed.succeeded,
+        (Some(unconfirmed), _) => summary.live_since > unconfirmed.started,
+        (None, Some(live)) if describes(summary, live) => false,
+        (None, Some(live)) => summary.live_since > live.ended.unwrap_or(live.started),
+        (None, None) => true,
+    }
+}
+
+/// Makes the release that a summary describes. Without its files, `stand_in` lends it a spec, which is never deployed.
+fn rebuild(
+    daemon: &DaemonState,
+    planned: &PlannedJobs,
+    stand_in: Candidate,
+    summary: &Summary,
+    revision: Option<&Revision>,
+) -> Release {
+    let target = &stand_in.release.target;
+    // A shallow source lacks the commit, but its tip may well have the same files for this target.
+    let tip = daemon.tips.get(&summary.git_ref).map(Arc::as_ref);
+    let exact = revision.into_iter().chain(tip).find_map(|revision| exact_candidate(daemon, revision, target, summary));
+    let adoption = if exact.is_some() { Adoption::Summarised } else { Adoption::VersionOnly };
+    let mut candidate = exact.or_else(|| planned.candidate(target, daemon.now)).unwrap_or(stand_in);
+
+    let origin = Arc::make_mut(&mut candidate.release.origin);
+    if origin.commit.id != summary.commit.id {
+        origin.commit = Arc::new(Commit { tree: origin.commit.tree, ..summary.commit.clone() });
+    }
+    *origin = Origin {
+        pipeline: summary.pipeline.clone(),
+        git_ref: summary.git_ref.clone(),
+        created: summary.started,
+        ..origin.clone()
+    };
+    let mut candidate = candidate.with_inputs(summary.inputs.clone());
+    if summary.is_promotion || candidate.release.versions_with_pins() != summary.versions {
+        candidate = candidate.with_promoted(summary.versions.clone());
+    }
+    Release {
+        run: 0,
+        fingerprint: summary.fingerprint,
+        pins: summary.pins.clone(),
+        status: ReleaseStatus::Succeeded,
+        succeeded: true,
+        started: summary.started,
+        quiet_until: summary.started,
+        ended: Some(summary.live_since),
+        ..candidate.adopted_as(adoption)
+    }
+}
+
+/// Plans the summary's job at a commit. Returns `None` unless that gives just what was deployed.
+fn exact_candidate(
+    daemon: &DaemonState,
+    revision: &Revision,
+    target: &TargetId,
+    summary: &Summary,
+) -> Option<Candidate> {
+    let written = revision.plans.get(&summary.pipeline)?.as_ref().ok()?;
+    let shaped = plan_for_inputs(revision, written, &summary.inputs, &summary.git_ref, &daemon.store).ok()?;
+    let plan = shaped.as_ref().unwrap_or(written);
+    let candidate = Candidate::of_job(plan, plan.job_for(target)?, &summary.git_ref, Time::default())?;
+
+    // A promotion's fingerprint covers its source's files too, so only the snapshot can vouch for it.
+    let has_same_files =
+        candidate.release.fingerprint == summary.fingerprint || revision.commit.tree == summary.commit.tree;
+    let has_inputs = candidate.release.spec.required.iter().all(|name| summary.inputs.contains_key(name));
+    (has_same_files && has_inputs).then_some(candidate)
+}

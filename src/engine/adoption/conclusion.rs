@@ -1,0 +1,137 @@
+//! Changes the ledger to agree with what has been found on a target.
+
+use std::sync::Arc;
+
+use crate::base::time::Time;
+use crate::engine::dispatch::EventContext;
+use crate::engine::rollback::manual_rollback;
+use crate::engine::runs::submission;
+use crate::engine::{
+    Adoption, Bar, Doubt, Hold, Ledger, LookFailure, Mark, Proof, Release, ReleaseStatus, lacks_approval,
+};
+use crate::model::catalog::TargetId;
+
+/// What belay now knows of a target.
+#[derive(Debug)]
+pub enum Conclusion {
+    /// The state needs no change, and leaves no doubt about the version.
+    Settled,
+    /// The look has failed, and the target goes on waiting.
+    Failed(LookFailure),
+    /// No release is known to be live there, whatever the state had.
+    InDoubt(Doubt),
+    /// A release is live there that the state does not have.
+    Adopted(Box<Release>),
+    /// A release that the state has is live there, whatever the state took to be.
+    Live(Box<Release>),
+    /// Releases have been rolled back there without the state's knowledge. A later conclusion says what is live.
+    RolledBack { undone: Vec<Arc<Release>>, bars: Vec<Bar> },
+    /// What was begun there after the live release may not have ended, for the reason given.
+    Unfinished(String),
+    /// A release that an earlier belay adopted gets its verdict.
+    Judged(Box<Release>),
+}
+
+pub fn apply(context: &mut EventContext, target: &TargetId, conclusion: Conclusion) {
+    let now = context.now;
+    let ledger = &mut context.state.ledger;
+    match conclusion {
+        Conclusion::Settled => {
+            ledger.looks.remove(target);
+            if ledger.doubt(target).is_some() {
+                ledger.targets.end_doubt(target);
+            }
+        }
+        Conclusion::Failed(failure) => ledger.looks.fail(target, failure),
+        Conclusion::InDoubt(doubt) => {
+            ledger.looks.remove(target);
+            if let Doubt::Unseen(_) = doubt {
+                ledger.looks.add(target);
+            }
+            let state = ledger.targets.edit(target);
+            state.good = None;
+            state.doubt = Some(doubt);
+        }
+        Conclusion::Adopted(release) => {
+            let release = number(ledger, *release);
+            ledger.changes.sealed.insert(release.id);
+            make_live(context, release);
+        }
+        Conclusion::Live(release) => {
+            let ended = release.ended.or(Some(now));
+            let status = ReleaseStatus::Succeeded;
+            make_live(context, Release { status, succeeded: true, ended, undone: None, late_health: None, ..*release });
+        }
+        Conclusion::RolledBack { undone, bars } => {
+            ledger.add_bars(target, bars);
+            manual_rollback::revoke(context, &undone, &Hold::RolledBack);
+        }
+        Conclusion::Unfinished(why) => ledger.targets.edit(target).attention = Some(why),
+        Conclusion::Judged(release) => {
+            ledger.save(*release);
+        }
+    }
+}
+
+fn number(ledger: &mut Ledger, release: Release) -> Release {
+    ledger.last_release += 1;
+    let replaced = ledger.good(&release.target);
+    Release {
+        id: ledger.last_release,
+        replaces: replaced.map(|replaced| replaced.describe()),
+        replaces_id: replaced.map(|replaced| replaced.id),
+        ..release
+    }
+}
+
+/// Unlike a deployment that succeeds, this lifts no bar.
+fn make_live(context: &mut EventContext, release: Release) {
+    let target = release.target.clone();
+    let live_since = release.ended.unwrap_or(context.now);
+    withdraw_older_work(context, &target, live_since);
+
+    let ledger = &mut context.state.ledger;
+    let displaced = ledger.targets.edit(&target).unconfirmed_release.take();
+    if let Some(displaced) = displaced
+        && displaced.id != release.id
+    {
+        ledger.save(Release { undone: Some(context.now), ..Release::clone(&displaced) });
+    }
+    let release = ledger.save(release);
+    set_mark(ledger, &release);
+    ledger.looks.remove(&target);
+    ledger.targets.stop_awaiting_successor(&target);
+    let state = ledger.targets.edit(&target);
+    state.set_good(release);
+    state.attention = None;
+    state.doubt = None;
+}
+
+/// Work that was asked for before a release became live has been done or overtaken since.
+fn withdraw_older_work(context: &mut EventContext, target: &TargetId, live_since: Time) {
+    let mut older = context.state.find_jobs(|job| job.is_on(target) && job.has_yet_to_begin());
+    older.retain(|job| context.state.runs[&job.run].origin.created < live_since);
+    submission::withdraw(context, &older, "the target has had a later release");
+}
+
+/// Notes that a release's pipeline has nothing to deploy until the release's fingerprint changes.
+fn set_mark(ledger: &mut Ledger, release: &Release) {
+    let key = release.origin.mark_key(Some(&release.target));
+    let old = ledger.marks.get(&key);
+    // The hold on what was tried after the release, and was then undone, still stands.
+    let holds_later_work = |old: &Mark| old.hold.is_some() && old.proof.release > Some(release.id);
+    if old.is_some_and(holds_later_work) {
+        return;
+    }
+    let age = old.map_or(0, |old| old.age);
+    // A person's word must not count as having passed the approvals, for the stages that come after.
+    let proves_nothing = release.adoption == Some(Adoption::Declared) && lacks_approval(ledger, release);
+    let run = if proves_nothing { None } else { Some(release.run) };
+    let proof = Proof {
+        release: Some(release.id),
+        outputs: release.outputs.clone(),
+        pins: release.pins.clone(),
+        failed: Vec::new(),
+    };
+    ledger.marks.set(key, Mark { run, age, proof, ..Mark::recorded(release.fingerprint, &release.origin.commit) });
+}

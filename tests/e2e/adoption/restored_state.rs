@@ -1,0 +1,25 @@
+//! Catching up from the targets after `belay restore`.
+
+use super::*;
+
+#[test]
+fn a_release_that_was_replaced_after_the_backup_is_not_healed_to_or_kept() {
+    let sandbox = Sandbox::with(&[service(FROM_INPUT, OBSERVE), ship("drift: heal")].concat());
+    let daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    run_version(&sandbox, "ship", "6").ok();
+    sandbox.belay(&["backup", "../backup.tar"]).ok();
+    run_version(&sandbox, "ship", "7").ok();
+    sandbox.lose_state(daemon);
+    sandbox.commit(&service(FROM_INPUT, "").replace("api", "web"));
+
+    sandbox.belay(&["restore", "../backup.tar"]).ok();
+    let _daemon = sandbox.serve_in_doubt(&["--drift-interval", "100ms"]);
+    sandbox.belay(&["unfreeze"]).ok();
+    sandbox.deploy(&service(FROM_INPUT, &format!("{OBSERVE}, variables: {{WORKERS: 2}}")));
+    // The backup knows nothing of `web`, which may have been deployed since.
+    assert_eq!(states(&sandbox), ["api live unknown", "web live waiting"]);
+    assert_has(&detail(&sandbox), "it runs 7, and belay's state ends with release 2 (6)");
+    sandbox.belay(&["rollback", "api", "live", "--to", "2"]).failed();
+    assert_eq!(sandbox.journal(), NOTHING);
+}
