@@ -56,6 +56,7 @@ pub use rollback::bars::{Bar, MOST_BARS, file_at, pins_kept_back};
 pub use rollback::gates_between::GateBetween;
 pub use rollback::leftovers::left_as_is;
 pub use rollback::undoing::reason_for_rollback;
+pub use rollback::undone::Undone;
 pub use runs::interrupted::LostRuns;
 pub use runs::origin::{Origin, Trigger};
 pub use runs::run::{Node, NodeKind, Proposal, Run, RunId, RunProgress, RunStatus};

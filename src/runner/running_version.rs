@@ -86,6 +86,7 @@ fn launch(runner: &Shared, observed: &Release, timeout: Duration) -> Launch {
         is_confirmed: false,
         is_healing: false,
         restores_secrets: false,
+        undone: None,
         is_retried_after_outage: false,
         health_checks: HealthChecks::default(),
         quiet_until: None,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
-use crate::engine::Pins;
+use crate::engine::{Pins, Undone};
 use crate::model::entities::InputType;
 use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Promoted};
 
@@ -43,6 +43,8 @@ pub struct Summary {
     pub started: Time,
     /// When it last became live, by succeeding or by a rollback to it.
     pub live_since: Time,
+    /// What that rollback took back.
+    pub undone: Option<Undone>,
     /// Whether the target still runs it, with no later deployment half done, and all its inputs are known.
     pub is_current: bool,
 }

@@ -7,7 +7,8 @@ use crate::engine::dispatch::EventContext;
 use crate::engine::rollback::manual_rollback;
 use crate::engine::runs::submission;
 use crate::engine::{
-    Adoption, Bar, Doubt, Hold, Ledger, LookFailure, Mark, Proof, Release, ReleaseStatus, lacks_approval,
+    Adoption, Bar, Doubt, Hold, Ledger, LookFailure, Mark, MarkKey, Proof, Release, ReleaseStatus, Undone,
+    lacks_approval,
 };
 use crate::model::catalog::TargetId;
 
@@ -26,6 +27,8 @@ pub enum Conclusion {
     Live(Box<Release>),
     /// Releases have been rolled back there without the state's knowledge. A later conclusion says what is live.
     RolledBack { undone: Vec<Arc<Release>>, bars: Vec<Bar> },
+    /// The last rollback there took this back, and the state knew neither of the rollback nor of the release.
+    KeptOut(Box<Undone>),
     /// What was begun there after the live release may not have ended, for the reason given.
     Unfinished(String),
     /// A release that an earlier belay adopted gets its verdict.
@@ -66,11 +69,33 @@ pub fn apply(context: &mut EventContext, target: &TargetId, conclusion: Conclusi
             ledger.add_bars(target, bars);
             manual_rollback::revoke(context, &undone, &Hold::RolledBack);
         }
+        Conclusion::KeptOut(undone) => keep_out(ledger, target, *undone),
         Conclusion::Unfinished(why) => ledger.targets.edit(target).attention = Some(why),
         Conclusion::Judged(release) => {
             ledger.save(*release);
         }
     }
+}
+
+fn keep_out(ledger: &mut Ledger, target: &TargetId, undone: Undone) {
+    let Undone { pipeline, git_ref, fingerprint, is_by_hand, mut bars } = undone;
+    let Some(live) = ledger.good(target).cloned() else { return };
+    // Their releases' numbers are those of another state.
+    for bar in &mut bars {
+        bar.release = 0;
+    }
+    ledger.add_bars(target, bars);
+
+    let key = MarkKey { pipeline, git_ref, target: Some(target.clone()) };
+    let old = ledger.marks.get(&key);
+    let is_held = old.is_some_and(|old| old.fingerprint == fingerprint && old.hold.is_some());
+    // With the live release's fingerprint it differed only in an input, and no push brings that back.
+    if is_held || fingerprint == live.fingerprint {
+        return;
+    }
+    let hold = Some(if is_by_hand { Hold::RolledBack } else { Hold::Failed });
+    let age = old.map_or(0, |old| old.age);
+    ledger.marks.set(key, Mark { run: Some(0), age, hold, ..Mark::recorded(fingerprint, &live.origin.commit) });
 }
 
 fn number(ledger: &mut Ledger, release: Release) -> Release {

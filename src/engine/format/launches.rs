@@ -9,7 +9,7 @@ use crate::base::stored::stored_as;
 use crate::base::time::Time;
 use crate::engine::{
     AttemptId, FailureMessage, JobId, LateHealth, Launch, LaunchRelease, Mail, Origin, Release, Report, Role, RunId,
-    StageContext, Stall, WorkspaceId,
+    StageContext, Stall, Undone, WorkspaceId,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -44,6 +44,8 @@ struct LaunchFormat {
     is_healing: bool,
     #[serde(rename = "restores_secrets", default)]
     restores_secrets: bool,
+    #[serde(rename = "undone", default, skip_serializing_if = "Option::is_none")]
+    undone: Option<Undone>,
     #[serde(rename = "is_retried_after_outage", default)]
     is_retried_after_outage: bool,
     #[serde(rename = "health_checks", default, skip_serializing_if = "HealthChecks::is_empty")]

@@ -8,7 +8,7 @@ use crate::base::snapshot::{ObjectId, RefName};
 use crate::base::stored::stored_as;
 use crate::base::time::Time;
 use crate::engine::{
-    Bar, Doubt, FirstStart, HoldBasis, ManualFreeze, Pause, PipelineTarget, ReleaseId, RunId, Succession,
+    Bar, Doubt, FirstStart, HoldBasis, ManualFreeze, Pause, PipelineTarget, ReleaseId, RunId, Succession, Undone,
 };
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::plan::Fingerprint;
@@ -131,3 +131,19 @@ struct FirstStartFormat {
     is_fresh: bool,
 }
 stored_as!(FirstStart, FirstStartFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Undone")]
+struct UndoneFormat {
+    #[serde(rename = "pipeline")]
+    pipeline: String,
+    #[serde(rename = "ref")]
+    git_ref: RefName,
+    #[serde(rename = "fingerprint")]
+    fingerprint: Fingerprint,
+    #[serde(rename = "is_by_hand")]
+    is_by_hand: bool,
+    #[serde(rename = "bars")]
+    bars: Vec<Bar>,
+}
+stored_as!(Undone, UndoneFormat);

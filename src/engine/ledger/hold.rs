@@ -59,6 +59,9 @@ impl Hold {
     /// Says why the fingerprint is held. `run` is the run that left the mark.
     pub fn explain(&self, run: RunId) -> String {
         match self {
+            // Run 0 stands for a run of a state that was lost.
+            Self::Failed if run == 0 => "it failed, and was rolled back".to_owned(),
+            Self::RolledBack if run == 0 => "its release was rolled back by hand".to_owned(),
             Self::Failed => format!("it failed in run {run}"),
             Self::Cancelled => format!("it was cancelled in run {run}"),
             Self::RolledBack => format!("its release from run {run} was rolled back by hand"),

@@ -14,3 +14,4 @@ pub(super) mod manual_rollback;
 pub(super) mod pipeline_rollback;
 pub(super) mod undo_stages;
 pub(super) mod undoing;
+pub(super) mod undone;

@@ -8,7 +8,7 @@ use crate::base::time::Time;
 use crate::engine::steps::outages;
 use crate::engine::{
     AttemptId, FailureMessage, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Stall, StepRef,
-    Trigger,
+    Trigger, Undone,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -39,6 +39,8 @@ pub struct Launch {
     pub is_healing: bool,
     /// Whether a restore puts back the secrets' old values too, because they are all that it has to undo.
     pub restores_secrets: bool,
+    /// For a restore, what is not to be deployed again.
+    pub undone: Option<Undone>,
     /// Whether the engine tries it again after an outage, so that it need not wait for its infrastructure itself.
     pub is_retried_after_outage: bool,
     /// The repository's rules for health, as they are when the step starts.
@@ -194,6 +196,7 @@ impl Launch {
             is_retried_after_outage: outages::is_waited_out(job, at),
             is_healing: origin.trigger == Trigger::Heal,
             restores_secrets: job.undo.as_ref().is_some_and(|undo| undo.restores_secrets),
+            undone: if role == Role::Restore { Undone::by(job, origin, ledger) } else { None },
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Starting without a state, and without `--adopt`.
 
 use super::*;
+use crate::notifications::rules;
+use crate::receiver::Receiver;
 
 fn versioned_by_input(service_keys: &str) -> Sandbox {
     Sandbox::with(&[service(FROM_INPUT, service_keys), ship("")].concat())
@@ -100,4 +102,17 @@ fn a_target_that_cannot_be_seen_waits_alone_and_is_tried_again() {
     sandbox.shell_in("", "rm down");
     sandbox.wait_for_notes(1);
     assert_eq!(sandbox.journal(), ["live 2"]);
+}
+
+#[test]
+fn a_look_that_keeps_failing_is_told_of() {
+    let receiver = Receiver::start();
+    let pager = rules(&receiver, &["name: pager, uses: webhook, on: failure, with: {url: 'URL/pager'}"]);
+    let sandbox = Sandbox::with(&[service("2", OBSERVE), ship(""), pager].concat());
+    sandbox.shell_in("", "touch down");
+    sandbox.write_time("01 09:00");
+    let _daemon = sandbox.serve_in_doubt(&["--clock-file", &sandbox.text("clock")]);
+    sandbox.write_time("01 09:06");
+    wait_until("the notification", || !receiver.under("/pager").is_empty());
+    assert_eq!(receiver.under("/pager")[0].json["title"], "api in live waits, as belay cannot see what runs there");
 }

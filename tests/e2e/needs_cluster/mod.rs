@@ -1,6 +1,7 @@
 //! Deploys to the real cluster that `tests/test-cluster` runs. Each test has a namespace of its own.
 
 mod access;
+mod adoption;
 mod applying;
 mod chart;
 mod confinement;

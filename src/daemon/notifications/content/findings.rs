@@ -8,6 +8,7 @@ use crate::base::snapshot::{Commit, RefName, short};
 use crate::base::text::count;
 use crate::base::time::Time;
 use crate::engine::Release;
+use crate::model::catalog::TargetId;
 use crate::model::entities::Occasion;
 
 const MOST_LINES: usize = 10;
@@ -28,6 +29,17 @@ pub fn of_drift(live: &Release, differences: &[String], now: Time) -> Notificati
     summary.pipeline = Some(live.origin.pipeline.clone());
     summary.targets = vec![target.clone()];
     summary.version = live.version().map(str::to_owned);
+    notification
+}
+
+/// Tells of a target that gets no deployments, because belay cannot find out what runs there.
+pub fn of_failed_look(target: &TargetId, problem: &str, now: Time) -> Notification {
+    let title = format!("{target} waits, as belay cannot see what runs there");
+    let mut notification =
+        Notification::new(Occasion::Failure, now, Tone::Bad, title, &format!("{problem}. belay keeps trying."));
+    notification.places.push(Place::of(target));
+    notification.message.alert = Some(Alert::Target(target.clone()));
+    notification.message.summary.targets = vec![target.clone()];
     notification
 }
 

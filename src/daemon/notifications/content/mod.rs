@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use chat::{email_text, slack, teams};
 pub use commit_status::{StatusSettings, StatusUrlError, commit_status, status_url};
-pub use findings::{of_commit, of_drift, of_trigger};
+pub use findings::{of_commit, of_drift, of_failed_look, of_trigger};
 pub use pagerduty::pagerduty;
 pub use runs::of_changes;
 

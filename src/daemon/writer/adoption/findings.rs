@@ -43,8 +43,7 @@ impl<'a> Findings<'a> {
 
         let sighting = match result {
             Ok(sighting) => sighting,
-            // A deployment meets the same fault, and says more about it.
-            Err(failure) if !failure.is_outage && start.is_some_and(|start| start.is_fresh && !start.adopts) => {
+            Err(failure) if start.is_some_and(|start| self.deploys_despite(&failure, &target, start)) => {
                 Sighting::Unobservable
             }
             Err(failure) => {
@@ -66,6 +65,13 @@ impl<'a> Findings<'a> {
             }
         }
         Ok(())
+    }
+
+    /// With `--fresh`, a deployment meets the same fault, and says more about it. An outage may hide a version, though,
+    /// that a default must not replace.
+    fn deploys_despite(&self, failure: &LookFailure, target: &TargetId, start: FirstStart) -> bool {
+        let may_hide_version = failure.is_outage && self.planned.has_version_inputs(target);
+        start.is_fresh && !start.adopts && !may_hide_version
     }
 
     fn take_first_sighting(

@@ -38,28 +38,44 @@ pub(super) struct InDoubt {
 }
 
 /// Takes in a new tip. `flags` count only if it is the first that an empty state reads.
-pub(super) fn targets_in_doubt(
-    transaction: &mut Transaction,
-    flags: FirstStart,
-) -> Result<Option<InDoubt>, StoreError> {
-    let Some((git_ref, tip)) = transaction.daemon.first_tip() else { return Ok(None) };
-    let git_ref = git_ref.clone();
-    let tip = tip.clone();
-    let stored: Option<FirstCommit> = transaction.daemon.store.settings().get(FIRST_COMMIT)?;
-    let is_first = stored.is_none();
-    let known = match stored {
-        Some(known) if known.errors.is_empty() => return Ok(None),
-        Some(known) => known,
-        None if is_empty(transaction.daemon)? => FirstCommit { start: flags, ..FirstCommit::default() },
-        None => return transaction.daemon.store.settings().set(FIRST_COMMIT, &FirstCommit::default()).map(|()| None),
-    };
-    if is_first && flags.adopts {
-        transaction.decide(trigger::record(&git_ref, &tip));
-        transaction.log(format!("adopting {}", short(&tip.commit.id)));
+pub(super) fn take_tip(transaction: &mut Transaction, flags: FirstStart) -> Result<Option<InDoubt>, StoreError> {
+    let settings = transaction.daemon.store.settings();
+    match settings.get::<FirstCommit>(FIRST_COMMIT)? {
+        Some(known) if known.errors.is_empty() => Ok(None),
+        Some(known) => uncover(transaction, known, Tip::Later),
+        None if is_empty(transaction.daemon)? => begin(transaction, flags),
+        None => {
+            settings.set(FIRST_COMMIT, &FirstCommit::default())?;
+            Ok(None)
+        }
     }
+}
 
+/// Takes the tip for the first commit. A state that may be behind does so too, because it knows nothing of the
+/// targets that were first deployed after its time.
+pub(super) fn begin(transaction: &mut Transaction, start: FirstStart) -> Result<Option<InDoubt>, StoreError> {
+    if start.adopts
+        && let Some((git_ref, tip)) = transaction.daemon.first_tip()
+    {
+        let recorded = trigger::record(git_ref, tip);
+        transaction.log(format!("adopting {}", short(&tip.commit.id)));
+        transaction.decide(recorded);
+    }
+    uncover(transaction, FirstCommit { start, ..FirstCommit::default() }, Tip::First)
+}
+
+#[derive(PartialEq)]
+enum Tip {
+    First,
+    Later,
+}
+
+/// Finds the targets that the tip shows for the first time, if it is the first commit or mends an error of that.
+fn uncover(transaction: &mut Transaction, known: FirstCommit, which: Tip) -> Result<Option<InDoubt>, StoreError> {
+    let Some((_, tip)) = transaction.daemon.first_tip() else { return Ok(None) };
+    let is_first = which == Tip::First;
     let planned = PlannedJobs::at_tips(transaction.daemon);
-    let errors = errors_of(&tip);
+    let errors = errors_of(tip);
     let may_uncover = is_first || !known.errors.is_subset(&errors);
     let mut next = FirstCommit { start: known.start, errors: &known.errors & &errors, ..FirstCommit::default() };
     if may_uncover {
@@ -82,12 +98,6 @@ pub(super) fn targets_in_doubt(
         record(transaction, &planned, &uncovered);
     }
     Ok(Some(in_doubt(transaction.daemon, &planned, &uncovered, known.start)))
-}
-
-/// A state that may be behind knows nothing of the targets that were first deployed after its time.
-pub(super) fn targets_without_releases(daemon: &DaemonState) -> InDoubt {
-    let planned = PlannedJobs::at_tips(daemon);
-    in_doubt(daemon, &planned, &without_releases(daemon, &planned), FirstStart::default())
 }
 
 /// A state that was restored or rebuilt is not empty, even if it has no targets.

@@ -6,6 +6,7 @@
 mod earlier_adoptions;
 mod findings;
 mod first_commit;
+mod long_failures;
 mod looker;
 mod planned;
 mod summaries;
@@ -18,6 +19,7 @@ pub(crate) use self::looker::Looked;
 pub(super) use self::planned::{PlannedJobs, record_other_pipelines};
 
 use self::findings::Findings;
+use self::long_failures::LongFailures;
 use self::looker::Look;
 use super::repositories::Source;
 use super::transaction::Transaction;
@@ -44,6 +46,7 @@ pub(super) struct Adoptions {
     once: bool,
     /// For each target that waits for a look, and has had one begun.
     attempts: HashMap<TargetId, Attempt>,
+    long_failures: LongFailures,
     /// Whether what is done once after each start has been committed.
     has_started: bool,
     has_seen_tip: bool,
@@ -70,6 +73,7 @@ impl Adoptions {
             flags: FirstStart { adopts: config.adopt, is_fresh: config.fresh },
             once: config.once,
             attempts: HashMap::new(),
+            long_failures: LongFailures::default(),
             has_started: false,
             has_seen_tip: false,
         }
@@ -93,16 +97,15 @@ impl Adoptions {
 
     fn take_tips(&mut self, transaction: &mut Transaction, source: Source) -> Result<(), StoreError> {
         self.attempts.retain(|_, attempt| matches!(attempt, Attempt::UnderWay { .. }));
-        let mut in_doubt = first_commit::targets_in_doubt(transaction, self.flags)?;
-        if !self.has_seen_tip {
-            self.has_seen_tip = true;
-            if may_be_behind(transaction.daemon)? {
-                in_doubt = Some(first_commit::targets_without_releases(transaction.daemon));
-            }
-            if self.flags.is_fresh {
-                apply_fresh(transaction);
-            }
+        let is_first_since_start = !std::mem::replace(&mut self.has_seen_tip, true);
+        if is_first_since_start && self.flags.is_fresh {
+            apply_fresh(transaction);
         }
+        let in_doubt = if is_first_since_start && may_be_behind(transaction.daemon)? {
+            first_commit::begin(transaction, FirstStart::default())?
+        } else {
+            first_commit::take_tip(transaction, self.flags)?
+        };
         let Some(first_commit::InDoubt { candidates, start }) = in_doubt else { return Ok(()) };
 
         let mut unobservable_results = Vec::new();
@@ -132,6 +135,7 @@ impl Adoptions {
                 findings.take(transaction, looked)?;
                 transaction.request_reconcile();
             }
+            self.long_failures.note_look(transaction, &target)?;
             if transaction.daemon.state.ledger.looks.contains(&target) {
                 let pause = if let Some(Attempt::UnderWay { pause }) = attempt { pause } else { FIRST_PAUSE };
                 let retry_at = transaction.daemon.now.plus(pause);

@@ -39,12 +39,32 @@ impl<'a> Summaries<'a> {
     ) -> Result<(), StoreError> {
         let target = candidate.release.target.clone();
         let state = transaction.daemon.state.ledger.targets.get(&target).cloned().unwrap_or_default();
-        if !is_news(&summary, &state) {
+        // A rollback that this state has seen through has left the time at which it ended.
+        let knows_rollback = state.disturbed.is_some_and(|(_, ended)| ended >= summary.live_since);
+        if is_news(&summary, &state) {
+            self.make_live(transaction, planned, candidate, &summary)?;
+        } else {
             conclude(transaction, &target, Conclusion::Settled);
-            return Ok(());
         }
+        let is_live = transaction.daemon.state.ledger.good(&target).is_some_and(|live| describes(&summary, live));
+        if is_live
+            && !knows_rollback
+            && let Some(undone) = summary.undone
+        {
+            conclude(transaction, &target, Conclusion::KeptOut(undone.into()));
+        }
+        Ok(())
+    }
 
-        let is_summarised = |release: &Release| describes(&summary, release);
+    fn make_live(
+        &mut self,
+        transaction: &mut Transaction,
+        planned: &PlannedJobs,
+        candidate: Candidate,
+        summary: &Summary,
+    ) -> Result<(), StoreError> {
+        let target = candidate.release.target.clone();
+        let is_summarised = |release: &Release| describes(summary, release);
         let is_last =
             |release: &Release| is_summarised(release) || release.run > 0 && release.started < summary.started;
         let mut later = transaction.daemon.store.releases().list_back_through(&target, is_last)?;
@@ -52,8 +72,8 @@ impl<'a> Summaries<'a> {
         let found = match &known {
             Some(known) => known.clone(),
             None => {
-                let revision = self.revision(transaction.daemon, &summary)?;
-                let release = rebuild(transaction.daemon, planned, candidate, &summary, revision.as_deref());
+                let revision = self.revision(transaction.daemon, summary)?;
+                let release = rebuild(transaction.daemon, planned, candidate, summary, revision.as_deref());
                 transaction.decide(record_other_pipelines(transaction.daemon, planned, &release, revision.as_deref()));
                 release
             }

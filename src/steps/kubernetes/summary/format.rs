@@ -10,7 +10,7 @@ use super::LABEL;
 use crate::base::expr::{SEALED, text_of};
 use crate::base::snapshot::{Commit, ObjectId, RefName};
 use crate::base::time::Time;
-use crate::engine::{Pins, Release, ReleaseId};
+use crate::engine::{Pins, Release, ReleaseId, Undone};
 use crate::model::entities::InputType;
 use crate::model::manifest::text;
 use crate::model::plan::{Fingerprint, InputValues, Promoted};
@@ -58,6 +58,9 @@ pub struct StoredRelease {
     is_promotion: bool,
     pub started: Time,
     live_since: Time,
+    /// What the rollback that made it live again took back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undone: Option<Undone>,
 }
 
 impl StoredSummary {
@@ -135,6 +138,7 @@ impl StoredRelease {
             is_promotion: !release.promoted_from.is_empty() || !release.spec.promoted.is_empty(),
             started: release.started,
             live_since,
+            undone: None,
         }
     }
 
@@ -183,6 +187,7 @@ impl StoredRelease {
             is_promotion: self.is_promotion,
             started: self.started,
             live_since: self.live_since,
+            undone: self.undone,
             is_current: is_running && has_all_inputs,
         };
         summary.drop_inputs_refused_by(&candidate.spec);

@@ -77,7 +77,9 @@ impl SummaryKeeper {
         let launch = step.launch();
         let is_rollback = launch.role != Role::Tidy && !launch.is_healing;
         let described = if is_rollback {
-            StoredRelease::of(release, Time::now(), step.api().observer)
+            let mut restored = StoredRelease::of(release, Time::now(), step.api().observer);
+            restored.undone.clone_from(&launch.undone);
+            restored
         } else {
             self.describe(step, release)
         };
@@ -146,11 +148,12 @@ impl SummaryKeeper {
 
     /// Describes a release that has been live for a while.
     fn describe(&self, step: &StepContext, release: &Release) -> StoredRelease {
-        let live_since = match self.stored.borrow().as_ref().and_then(|stored| stored.release.as_ref()) {
-            Some(stored) if stored.is(release) => stored.live_since(),
-            _ => release.ended.unwrap_or(release.started),
-        };
-        StoredRelease::of(release, live_since, step.api().observer)
+        let summary = self.stored.borrow();
+        let stored = summary.as_ref().and_then(|summary| summary.release.as_ref()).filter(|stored| stored.is(release));
+        let live_since = stored.map_or(release.ended.unwrap_or(release.started), StoredRelease::live_since);
+        let mut described = StoredRelease::of(release, live_since, step.api().observer);
+        described.undone = stored.and_then(|stored| stored.undone.clone());
+        described
     }
 
     /// Returns the ConfigMap as the server has stored it, if it has.
