@@ -110,8 +110,11 @@ pub fn give_way(context: &mut JobContext, at: StepRef, unready: &str) -> Failure
 
 /// Rolls back the rollouts that gave way to work which then deployed nothing. Returns whether there were any.
 pub fn roll_back_abandoned_rollouts(context: &mut EventContext) -> bool {
-    let Ledger { targets, locks, .. } = &context.state.ledger;
-    let is_abandoned = |target: &&TargetId| locks.holder(target).is_none() && locks.contender(target).is_none();
+    let Ledger { targets, locks, looks, .. } = &context.state.ledger;
+    // Newer work cannot contend for a target that waits for a look.
+    let is_abandoned = |target: &&TargetId| {
+        locks.holder(target).is_none() && locks.contender(target).is_none() && !looks.contains(target)
+    };
     let abandoned: Vec<TargetId> = targets.awaiting_successor().filter(is_abandoned).cloned().collect();
     let mut has_started_any = false;
     for target in abandoned {

@@ -1,6 +1,7 @@
 //! Finds, among the pipelines at the tips, the one that stands for each target.
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Plan, PlanJob
 pub(in crate::daemon::writer) struct PlannedJobs {
     tips: BTreeMap<RefName, Arc<Revision>>,
     first_branch: Option<RefName>,
-    /// Made when it is first needed. A target's best job comes first.
+    /// Made when it is first needed.
     index: OnceCell<HashMap<TargetId, Vec<Position>>>,
 }
 
@@ -87,7 +88,10 @@ impl PlannedJobs {
 
     /// Returns what the target's best job would deploy.
     pub fn candidate(&self, target: &TargetId, now: Time) -> Option<Candidate> {
-        self.jobs(target).find_map(|Planned { git_ref, plan, job }| Candidate::of_job(plan, job, git_ref, now))
+        let mut jobs: Vec<Planned> = self.jobs(target).collect();
+        // Most targets have one job, which is then never ranked.
+        jobs.sort_by_key(|planned| Reverse(self.rank(planned)));
+        jobs.into_iter().find_map(|Planned { git_ref, plan, job }| Candidate::of_job(plan, job, git_ref, now))
     }
 
     /// Makes a candidate of a release that the state has.
@@ -96,29 +100,43 @@ impl PlannedJobs {
         Candidate { release: release.clone(), is_promoted }
     }
 
+    fn rank(&self, planned: &Planned) -> Option<Rank> {
+        let spec = &planned.job.content.as_ref().ok()?.spec;
+        Some(Rank {
+            is_restorable: spec.is_restorable(),
+            may_install: may_install(spec),
+            is_promotion: planned.job.promotion.is_some(),
+            runs_on_push: planned.plan.on_push,
+            is_first_branch: Some(planned.git_ref) == self.first_branch.as_ref(),
+        })
+    }
+
     fn index(&self) -> &HashMap<TargetId, Vec<Position>> {
         self.index.get_or_init(|| {
-            let mut ranked = Vec::new();
+            let mut index = HashMap::new();
             for (git_ref, tip) in &self.tips {
-                let is_first_branch = Some(git_ref) == self.first_branch.as_ref();
-                // Other refs start a pipeline only by a push.
-                for plan in tip.healthy_plans().filter(|plan| is_first_branch || plan.on_push) {
-                    for (index, job) in plan.jobs.iter().enumerate() {
-                        let Some(target) = &job.target else { continue };
-                        let Some(rank) = Rank::of(plan, job, is_first_branch) else { continue };
-                        let position =
-                            Position { git_ref: git_ref.clone(), pipeline: plan.id().to_owned(), job: index };
-                        ranked.push((rank, target, position));
+                for plan in tip.healthy_plans() {
+                    // Other refs start a pipeline only by a push.
+                    let can_run = plan.on_push || Some(git_ref) == self.first_branch.as_ref();
+                    let needs_inputs_for_targets = !plan.pipeline.written.open.is_empty();
+                    if can_run && !needs_inputs_for_targets {
+                        add_jobs(&mut index, git_ref, plan);
                     }
                 }
             }
-            ranked.sort_by_key(|(rank, ..)| std::cmp::Reverse(*rank));
-            let mut index: HashMap<TargetId, Vec<Position>> = HashMap::new();
-            for (_, target, position) in ranked {
-                index.entry(target.clone()).or_default().push(position);
-            }
             index
         })
+    }
+}
+
+fn add_jobs(index: &mut HashMap<TargetId, Vec<Position>>, git_ref: &RefName, plan: &Plan) {
+    for (number, job) in plan.jobs.iter().enumerate() {
+        if let Some(target) = &job.target
+            && job.content.is_ok()
+        {
+            let position = Position { git_ref: git_ref.clone(), pipeline: plan.id().to_owned(), job: number };
+            index.entry(target.clone()).or_default().push(position);
+        }
     }
 }
 
@@ -130,23 +148,6 @@ struct Rank {
     is_promotion: bool,
     runs_on_push: bool,
     is_first_branch: bool,
-}
-
-impl Rank {
-    /// Returns `None` for a job that is broken, or whose pipeline needs inputs to have any targets.
-    fn of(plan: &Plan, job: &PlanJob, is_first_branch: bool) -> Option<Self> {
-        let spec = &job.content.as_ref().ok()?.spec;
-        if !plan.pipeline.written.open.is_empty() {
-            return None;
-        }
-        Some(Self {
-            is_restorable: spec.is_restorable(),
-            may_install: may_install(spec),
-            is_promotion: job.promotion.is_some(),
-            runs_on_push: plan.on_push,
-            is_first_branch,
-        })
-    }
 }
 
 /// Keeps the target's other pipelines from deploying over an adopted release, until Git changes what they deploy.

@@ -41,7 +41,7 @@ impl<'a> Summaries<'a> {
         let state = transaction.daemon.state.ledger.targets.get(&target).cloned().unwrap_or_default();
         // A rollback that this state has seen through has left the time at which it ended.
         let knows_rollback = state.disturbed.is_some_and(|(_, ended)| ended >= summary.live_since);
-        if is_news(&summary, &state) {
+        if is_news(&summary, &state) && !is_being_repeated(transaction.daemon, &summary, &state) {
             self.make_live(transaction, planned, candidate, &summary)?;
         } else {
             conclude(transaction, &target, Conclusion::Settled);
@@ -122,6 +122,17 @@ fn is_news(summary: &Summary, state: &TargetState) -> bool {
         (None, Some(live)) => summary.live_since > live.ended.unwrap_or(live.started),
         (None, None) => true,
     }
+}
+
+/// Tells whether the summary is of a deployment that was cut off, and that its run is about to repeat.
+///
+/// Withdrawing that job would also end the stages after it, and with them a version that only the run has.
+fn is_being_repeated(daemon: &DaemonState, summary: &Summary, state: &TargetState) -> bool {
+    let Some(cut_off) = state.unconfirmed_release.as_ref().filter(|release| describes(summary, release)) else {
+        return false;
+    };
+    let Some(run) = daemon.state.runs.get(&cut_off.run) else { return false };
+    run.jobs.iter().any(|job| job.outcome().is_none() && job.work.target.as_ref() == Some(&cut_off.target))
 }
 
 /// Makes the release that a summary describes. Without its files, `stand_in` lends it a spec, which is never deployed.

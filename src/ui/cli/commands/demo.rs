@@ -40,6 +40,8 @@ impl Demo {
         let uses_default_state = self.daemon.state.is_none();
         let state = self.daemon.state.get_or_insert_with(|| dir.join(".belay")).clone();
         let mut setup = self.daemon.setup(dir.to_string_lossy().into_owned(), WhenPortIsBusy::UseAnyPort)?;
+        // The shop is made with the demo, so nothing of it can be running yet.
+        setup.config.fresh = true;
         setup.config.runner.env.push(("SHOP_ROOT".to_owned(), dir.join("shop").to_string_lossy().into_owned()));
         let record = BranchConfig {
             location: setup.config.source.location.clone(),
