@@ -115,6 +115,7 @@ impl WatchedRepository {
                 tips::replace(transaction, self.first_branch.as_ref(), &name, updated)?;
             }
         }
+        transaction.daemon.load_gate_rules();
         Ok(())
     }
 
