@@ -3,6 +3,7 @@
 mod faults;
 mod fence;
 mod rebuilding;
+mod released;
 mod secrets;
 mod writing;
 

@@ -4,7 +4,6 @@ use std::fs;
 
 use super::*;
 use crate::http::{answer, client};
-use crate::released;
 
 #[test]
 fn the_branch_shows_what_is_live_and_its_log_says_who_asked() {
@@ -133,27 +132,4 @@ fn without_a_record_status_and_doctor_say_which_versions_git_does_not_have() {
         &sandbox.belay(&["doctor", "--repo", &sandbox.text("repo")]).ok(),
         "are in the state folder and not in Git",
     );
-}
-
-#[test]
-fn a_released_state_is_written_whole_on_first_use_and_rebuilt_from_there() {
-    for version in released::versions() {
-        let sandbox = Sandbox::empty();
-        released::unpack(&sandbox, &version);
-        sandbox.shell_in("", "git init -q --bare record.git; cp state/age.key age.key; cp state/ann ann");
-        sandbox.write_time(released::TIME);
-        let options = ["--clock-file", &sandbox.text("clock"), "--age-key", &sandbox.text("age.key")];
-        let daemon = serve(&sandbox, &options);
-        let before = sandbox.json(&["status"]);
-        lose_state(&sandbox, daemon);
-
-        let _daemon = serve(&sandbox, &options);
-        let after = sandbox.json(&["status"]);
-        assert_eq!(targets(&after), targets(&before));
-        // The run that waits for an approval carries on, and an old release still has its files and its folder.
-        let waiting = after["active_runs"][0].to_string();
-        sandbox.belay_as(&sandbox.read("ann"), &["approve", &waiting, "--wait"]).ok();
-        sandbox.belay(&["rollback", "api", "staging", "--wait"]).ok();
-        assert_eq!(sandbox.journal(), ["production 3 hunter22 conf-3", "staging 2 hunter22 conf-2 kept"]);
-    }
 }
