@@ -30,6 +30,7 @@ mod renames;
 mod rendering;
 mod rolling;
 mod rotation;
+mod state_loss;
 mod steps;
 mod strategies;
 mod summary;
