@@ -51,7 +51,7 @@ pub struct Summary {
 
 impl Summary {
     /// Drops the inputs that nobody could have given a run of `spec`, and those that would choose a secret. A summary
-    /// that had any is not current.
+    /// that had any is not current, unless a push gives that input its value anew.
     pub fn drop_inputs_refused_by(&mut self, spec: &DeploymentSpec) {
         let is_same_pipeline = self.pipeline == spec.pipeline.identity.id;
         let is_accepted = |name: &String, value: &Value| {
@@ -62,9 +62,9 @@ impl Summary {
         };
         let pinned = self.pins.values_mut().flat_map(|pin| [&mut pin.inputs, &mut pin.values]);
         for inputs in pinned.chain([&mut self.inputs]) {
-            let before = inputs.len();
-            inputs.retain(|name, value| is_accepted(name, value));
-            self.is_current &= inputs.len() == before;
+            for (name, _) in inputs.extract_if(.., |name, value| !is_accepted(name, value)) {
+                self.is_current &= spec.presets.contains_key(&name);
+            }
         }
     }
 }

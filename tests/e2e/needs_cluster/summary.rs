@@ -81,9 +81,11 @@ pipeline:
     let _daemon = cluster.start(serve.env("BELAY_SECRET_CHOSEN", "hunter2-hunter2").args(["serve", "--repo", "."]));
     cluster.has_ended("succeeded");
     assert_eq!(cluster.summary_line(), "1 true greeting,key");
+    assert_eq!(cluster.summary()["release"]["withheld_inputs"], json!([]));
+    cluster.belay(&["run", "ship", "--input", "key=chosen", "--wait"]).ok();
     let first = cluster.summary();
     assert_eq!(first["release"]["commit"], cluster.shell("git rev-parse HEAD"));
-    assert_eq!(first["release"]["withheld_inputs"], json!(["key", "why"]));
+    assert_eq!(first["release"]["withheld_inputs"], json!(["key"]));
     for hidden in ["swordfish", "hunter2", "aHVudGVy", "chosen"] {
         assert!(!first.to_string().contains(hidden), "{first}");
     }

@@ -51,7 +51,7 @@ pub struct StoredRelease {
     committed: Option<Time>,
     fingerprint: Fingerprint,
     inputs: InputValues,
-    /// The inputs that it was given, and whose values are left out.
+    /// The inputs that a run gave it, and whose values are left out.
     withheld_inputs: BTreeSet<String>,
     pins: Pins,
     versions: BTreeMap<String, Promoted>,
@@ -113,7 +113,11 @@ impl StoredRelease {
         for (name, value) in &release.inputs {
             if !is_withheld(release, name, &text_of(value), log) {
                 inputs.insert(name.clone(), value.clone());
-            } else if release.spec.read_inputs.contains(name) {
+                continue;
+            }
+            // What a push trigger gives can be worked out again from the commit.
+            let is_from_push = release.spec.presets.contains_key(name) && !release.origin.inputs.contains_key(name);
+            if release.spec.read_inputs.contains(name) && !is_from_push {
                 withheld_inputs.insert(name.clone());
             }
         }
@@ -160,22 +164,9 @@ impl StoredRelease {
     /// Returns what the daemon is told. `is_running` says whether the target still runs the release.
     ///
     /// A release whose inputs are not all known could not be deployed again as it was, so it does not count as current.
-    pub fn into_summary(mut self, candidate: &Release, is_running: bool) -> Summary {
-        let is_of_same_push = self.commit == candidate.origin.commit.id && self.pipeline == candidate.origin.pipeline;
-        let is_candidate = self.is(candidate);
-        let mut has_all_inputs = true;
-        let mut filled_in = InputValues::new();
-        for name in &self.withheld_inputs {
-            let is_known = is_candidate || (is_of_same_push && candidate.spec.presets.contains_key(name));
-            match candidate.inputs.get(name) {
-                Some(value) if is_known => {
-                    filled_in.insert(name.clone(), value.clone());
-                }
-                _ => has_all_inputs = false,
-            }
-        }
+    pub fn into_summary(self, candidate: &Release, is_running: bool) -> Summary {
+        let has_all_inputs = self.withheld_inputs.is_empty() || self.is(candidate);
         let commit = Commit { time: self.committed, ..Commit::without_history(self.commit, self.tree) };
-        self.inputs.retain(|name, _| !filled_in.contains_key(name));
         let mut summary = Summary {
             pipeline: self.pipeline,
             git_ref: self.git_ref,
@@ -191,7 +182,6 @@ impl StoredRelease {
             is_current: is_running && has_all_inputs,
         };
         summary.drop_inputs_refused_by(&candidate.spec);
-        summary.inputs.extend(filled_in);
         summary
     }
 }
