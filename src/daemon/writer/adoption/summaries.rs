@@ -192,6 +192,11 @@ fn exact_candidate(
     // A promotion's fingerprint covers its source's files too, so only the snapshot can vouch for it.
     let has_same_files =
         candidate.release.fingerprint == summary.fingerprint || revision.commit.tree == summary.commit.tree;
-    let has_inputs = candidate.release.spec.required.iter().all(|name| summary.inputs.contains_key(name));
-    (has_same_files && has_inputs).then_some(candidate)
+    let spec = &candidate.release.spec;
+    let has_inputs =
+        spec.required.iter().all(|name| summary.inputs.contains_key(name) || spec.presets.contains_key(name));
+    // The look has checked the inputs only against the pipeline that it compared with, which may be another.
+    let mut checked = Summary { is_current: true, ..summary.clone() };
+    checked.drop_inputs_refused_by(spec);
+    (has_same_files && has_inputs && checked.is_current).then_some(candidate)
 }
