@@ -52,6 +52,7 @@ impl Candidate {
             undone: None,
             promoted_from: Vec::new(),
             failed_gates: BTreeSet::new(),
+            is_result_lost: false,
             verifications: Vec::new(),
             quiet_until: now,
             changed_at: None,

@@ -58,6 +58,8 @@ struct ReleaseFormat {
     promoted_from: Vec<ReleaseId>,
     #[serde(rename = "failed_gates")]
     failed_gates: BTreeSet<String>,
+    #[serde(rename = "result_lost", default, skip_serializing_if = "std::ops::Not::not")]
+    is_result_lost: bool,
     #[serde(rename = "verifications")]
     verifications: Vec<Verified>,
     #[serde(rename = "quiet_until")]

@@ -114,7 +114,8 @@ pub fn expected_inputs(spec: &DeploymentSpec, origin: &Origin, live: Option<&Arc
 
 /// Gives a job the versions and inputs that it would run with if it began now.
 pub fn bind(context: &mut JobContext, inherited: &Pins) {
-    let live = context.ledger.live_release_for(context.job);
+    let target = context.job.work.target.as_ref();
+    let live = target.and_then(|target| context.ledger.presumed_release(target));
     let Binding { pins, mut inputs } = resolve(&context.job.work.spec, context.origin, inherited, live);
     inputs.extend(context.run.answers.clone());
     context.job.pins = pins;

@@ -72,6 +72,11 @@ impl Ledger {
         self.targets.get(target)?.doubt.as_ref()
     }
 
+    /// See [`TargetState::presumed_release`].
+    pub(super) fn presumed_release(&self, target: &TargetId) -> Option<&Arc<Release>> {
+        self.targets.get(target)?.presumed_release()
+    }
+
     pub fn paused(&self, target: &TargetId) -> Option<&Pause> {
         self.targets.get(target)?.paused.as_ref()
     }
@@ -169,7 +174,7 @@ impl Ledger {
         if state.bars.is_empty() || !spec.deploys() || is_restart(spec, origin, self) {
             return None;
         }
-        let inputs = version_pins::expected_inputs(spec, origin, state.good.as_ref());
+        let inputs = version_pins::expected_inputs(spec, origin, state.presumed_release());
         let contents = Contents::expected(spec, origin, &inputs, outputs);
         state.bars.iter().rfind(|bar| bar.covers_fields(&contents) && bar.covers_files(tree))
     }

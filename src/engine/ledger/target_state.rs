@@ -58,6 +58,14 @@ impl TargetState {
             && self.bars.is_empty()
     }
 
+    /// Returns the release that runs and promotions go on from: the good one, or one whose result was lost.
+    ///
+    /// That one may be running. Going on from the good release before it would be a downgrade.
+    pub(crate) fn presumed_release(&self) -> Option<&Arc<Release>> {
+        let lost = self.unconfirmed_release.as_ref().filter(|release| release.is_result_lost && !release.succeeded);
+        lost.or(self.good.as_ref())
+    }
+
     /// Returns the first deployment that has failed only on health, if that is what the target has.
     pub fn unhealthy_first_release(&self) -> Option<&Arc<Release>> {
         let unconfirmed_release = self.unconfirmed_release.as_ref()?;

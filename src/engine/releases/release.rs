@@ -46,6 +46,8 @@ pub struct Release {
     pub promoted_from: Vec<ReleaseId>,
     /// The gates right after it, such as end-to-end tests, that it has not passed.
     pub failed_gates: BTreeSet<String>,
+    /// Whether the state was lost while it was being deployed. It counts as failed, but may well have succeeded.
+    pub is_result_lost: bool,
     pub verifications: Vec<Verified>,
     /// Until when the release before it had the target to itself. A `verify` step takes its baseline from before then.
     pub quiet_until: Time,

@@ -4,6 +4,7 @@
 //! a script. Otherwise its target needs attention.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::engine::dispatch::EventContext;
 use crate::engine::jobs::context::{JobContext, JobView};
@@ -120,6 +121,10 @@ fn ask_operator(context: &mut JobContext) {
         (None, None) => "it".to_owned(),
     };
     let note = format!("belay lost its state during run {}, so it cannot tell how far {what} got", context.id.run);
+    let was_deploying = context.job.phase() == Phase::Active && context.job.stopping.is_none();
+    if was_deploying && let Some(release) = &mut context.job.release {
+        Arc::make_mut(release).is_result_lost = true;
+    }
     context.job.is_aborted = true;
     if let Some(release) = lifecycle::close(context, ReleaseStatus::Failed) {
         let late_health = late_health::of_interrupted_job(context.view(), context.ledger, &release);

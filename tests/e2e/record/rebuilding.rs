@@ -90,6 +90,23 @@ fn a_script_that_was_cut_off_is_neither_repeated_nor_undone() {
 }
 
 #[test]
+fn a_commit_keeps_the_version_whose_result_was_lost() {
+    let sandbox = with_record(SHOP);
+    let daemon = serve(&sandbox, &[]);
+    release(&sandbox, "7.3").ok();
+    sandbox.belay(&["run", "release", "--input", "version=7.4-slow"]).ok();
+    sandbox.wait_for_notes(3);
+    lose_state(&sandbox, daemon);
+    sandbox.open("7.4-slow");
+    sandbox.take_journal();
+
+    let _daemon = serve(&sandbox, &[]);
+    set_workers(&sandbox, 2);
+    assert_eq!(targets(&sandbox.settle())[1], "api staging live 7.4-slow");
+    assert_eq!(sandbox.journal(), ["staging 7.4-slow 2"]);
+}
+
+#[test]
 fn a_call_that_waits_for_approval_carries_on_and_is_not_taken_twice() {
     let sandbox = with_record(&SHOP.replace("{name: staging}", "{name: staging, approvals: {minimum: 1}}"));
     let key = sandbox.text("age.key");

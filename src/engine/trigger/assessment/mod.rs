@@ -98,7 +98,7 @@ impl<'a> Assessment<'a> {
             return None;
         }
         let origin = default_origin(self.plan, git_ref, Trigger::Push);
-        let inputs = expected_inputs(spec, &origin, self.state.ledger.good(target));
+        let inputs = expected_inputs(spec, &origin, self.state.ledger.presumed_release(target));
         Some(Contents::expected(spec, &origin, &inputs, &self.upstream_outputs().available_to(job)))
     }
 
