@@ -303,6 +303,10 @@ impl Controllers {
         [self.schedules.next_due(), self.promotions.next_due(), self.adoptions.next_due()].into_iter().flatten().min()
     }
 
+    pub fn has_source_answered(&self) -> bool {
+        self.has_source_answered
+    }
+
     pub fn has_read_source(&self) -> bool {
         self.repository.has_been_read()
     }

@@ -86,6 +86,9 @@ pub(super) struct Writer {
     /// Once the daemon has been told to stop, how long it waits for running steps.
     stop_by: Option<Instant>,
     has_seen_failed_run: bool,
+    /// A rebuilt state starts no step until the repository has answered. Work that waits in the record may be older
+    /// than what the lost daemon went on to deploy, and only the tips can supersede it.
+    is_waiting_for_source: bool,
 }
 
 /// The part of the [`Config`] that the writer's loop needs.
@@ -115,6 +118,7 @@ impl Writer {
             store_problem: None,
             stop_by: None,
             has_seen_failed_run: false,
+            is_waiting_for_source: false,
         }
     }
 
@@ -250,6 +254,11 @@ impl Writer {
         if mode != Mode::Starting {
             self.handle_events(events);
         }
+        if self.is_waiting_for_source && self.controllers.has_source_answered() {
+            // The tips have had their say, so this transaction lets steps start.
+            self.handle_events(VecDeque::new());
+            self.is_waiting_for_source = false;
+        }
         if let Some(recorder) = &mut self.recorder {
             let due = recorder.take_due_commands();
             recorder.give_order(&self.daemon);
@@ -315,9 +324,10 @@ impl Writer {
                 // This write tells whether the store works again.
                 transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)?;
             }
-            if self.stop_by.is_some() || controllers.is_fenced() {
+            let has_source_answered = controllers.has_source_answered();
+            if self.stop_by.is_some() || controllers.is_fenced() || self.is_waiting_for_source && !has_source_answered {
                 transaction.decide(Event::Capacity(0));
-            } else if has_last_commit_failed {
+            } else if has_last_commit_failed || self.is_waiting_for_source {
                 transaction.decide(Event::Capacity(self.settings.max_parallel));
             }
             for (attempt, mut report) in self.unrecorded_reports.iter().cloned() {

@@ -47,10 +47,13 @@ impl Writer {
                     command => transaction.queue_commands([command]),
                 }
             }
-            transaction.decide(Event::Capacity(self.settings.max_parallel));
+            if !is_rebuilt {
+                transaction.decide(Event::Capacity(self.settings.max_parallel));
+            }
             transaction.daemon.store.settings().set(BOOT_ID, &boot)?;
             transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)
         })?;
+        self.is_waiting_for_source = is_rebuilt;
         self.carry_out(effects, Vec::new());
         self.handle.hub.open(self.daemon.state.workspaces());
         Ok(())

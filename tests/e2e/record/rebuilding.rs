@@ -1,5 +1,7 @@
 //! A daemon with an empty state, or an old one, goes on from the record.
 
+use std::fs;
+
 use super::*;
 use crate::http::hook;
 
@@ -107,6 +109,26 @@ fn a_commit_keeps_the_version_whose_result_was_lost() {
 }
 
 #[test]
+fn a_commit_that_waited_in_the_record_does_not_replace_a_newer_one() {
+    let sandbox = with_record(&app("slow"));
+    let daemon = start(&sandbox, &[]);
+    sandbox.wait_for_notes(1);
+    sandbox.commit(&app("2"));
+    sandbox.wait_for_status("the record to have both runs", |status| {
+        list(&status["active_runs"]).len() == 2 && status["record"]["behind_since"].is_null()
+    });
+    fs::write(sandbox.path("protected"), "").unwrap();
+    sandbox.open("slow");
+    sandbox.settle();
+    sandbox.deploy(&app("3"));
+    lose_state(&sandbox, daemon);
+    fs::remove_file(sandbox.path("protected")).unwrap();
+
+    let _daemon = serve(&sandbox, &[]);
+    assert_eq!(sandbox.journal(), ["slow", "2", "3", "3"]);
+}
+
+#[test]
 fn a_call_that_waits_for_approval_carries_on_and_is_not_taken_twice() {
     let sandbox = with_record(&SHOP.replace("{name: staging}", "{name: staging, approvals: {minimum: 1}}"));
     let key = sandbox.text("age.key");
@@ -184,7 +206,7 @@ fn single_passes_on_machines_that_keep_nothing_go_on_from_each_other() {
     let sandbox = with_record(&app("1"));
     let pass = || {
         let output = sandbox.once(&["--record", &sandbox.text("record.git")]);
-        std::fs::remove_dir_all(sandbox.path("state")).unwrap();
+        fs::remove_dir_all(sandbox.path("state")).unwrap();
         output
     };
     pass().ok();
