@@ -109,6 +109,24 @@ fn a_commit_keeps_the_version_whose_result_was_lost() {
 }
 
 #[test]
+fn a_promotion_whose_result_was_lost_is_not_replaced_by_an_older_one() {
+    let sandbox = with_record(SHOP);
+    let daemon = serve(&sandbox, &[]);
+    release(&sandbox, "7.3").ok();
+    sandbox.open("7.4-slow");
+    release(&sandbox, "7.4-slow").ok();
+    fs::remove_file(sandbox.path("open-7.4-slow")).unwrap();
+    sandbox.belay(&["promote", "api", "--to", "production"]).ok();
+    sandbox.wait_for_notes(4);
+    lose_state(&sandbox, daemon);
+
+    let _daemon = serve(&sandbox, &[]);
+    sandbox.belay(&["rollback", "api", "staging", "--wait"]).ok();
+    let refusal = sandbox.belay(&["promote", "api", "--to", "production"]).failed();
+    assert_has(&refusal, "(7.4-slow), which is newer than");
+}
+
+#[test]
 fn a_commit_that_waited_in_the_record_does_not_replace_a_newer_one() {
     let sandbox = with_record(&app("slow"));
     let daemon = start(&sandbox, &[]);

@@ -171,7 +171,7 @@ impl Review<'_> {
         if self.leniency.force {
             return None;
         }
-        let live = self.context.state.ledger.good(self.target)?;
+        let live = self.context.state.ledger.presumed_release(self.target)?;
         let release = &self.release.description;
         if self.is_hotfix(live) {
             return Some(format!(
