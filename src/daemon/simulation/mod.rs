@@ -198,6 +198,13 @@ impl Simulation {
         self.fetch();
     }
 
+    /// Loses the state and the running scripts, and rebuilds the daemon from its record.
+    fn lose_state(&mut self) {
+        self.runner.lose_machine();
+        self.daemon.lose_state();
+        self.fetch();
+    }
+
     /// Ends a script with the given result.
     fn finish(&mut self, attempt: AttemptId, report: Report) {
         self.runner.finish(attempt, report.clone());

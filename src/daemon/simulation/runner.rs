@@ -98,6 +98,18 @@ impl FakeRunner {
         }
     }
 
+    /// Ends every script without a result, as the machine is lost. A rebuilt daemon may start those that are safe to
+    /// repeat again, even if they had ended.
+    pub fn lose_machine(&mut self) {
+        self.running.clear();
+        self.asked_to_give_way.clear();
+        self.results.clear();
+        for script in &mut self.started {
+            let effects = script.launch.step.effects();
+            script.may_start_anew |= effects.is_some_and(|effects| effects.is_repeatable || !effects.changes_target);
+        }
+    }
+
     /// Ends a script, and keeps its result for the daemon.
     pub fn finish(&mut self, attempt: AttemptId, report: Report) {
         self.running.remove(&attempt);

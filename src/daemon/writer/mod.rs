@@ -20,6 +20,8 @@ mod repositories;
 mod requests;
 #[cfg(test)]
 pub mod test_daemon;
+#[cfg(test)]
+mod test_record;
 mod transaction;
 mod triggers;
 

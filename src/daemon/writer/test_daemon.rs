@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use super::executor::Executor;
 use super::message::{ChoreContext, Message, Request};
+use super::test_record::{MemoryBranch, TestKeeper};
 use super::{Acted, Action, Handle, Writer};
 use crate::base::time::Time;
 use crate::daemon::clock::Clock;
@@ -59,6 +60,8 @@ pub struct TestDaemon {
     watch_lists: mpsc::Receiver<Watched>,
     watched: Watched,
     folder: TempDir,
+    record: Option<MemoryBranch>,
+    keeper: Option<TestKeeper>,
 }
 
 impl TestDaemon {
@@ -102,6 +105,8 @@ impl TestDaemon {
             watch_lists: mpsc::channel().1,
             watched: Watched::new(),
             folder,
+            record: None,
+            keeper: None,
         };
         daemon.set_time(now);
         daemon.start(Store::in_memory().unwrap());
@@ -114,6 +119,17 @@ impl TestDaemon {
         self.start(writer.daemon.store);
     }
 
+    /// Restarts with a record, which from then on has each change that is due by the end of its batch.
+    pub fn keep_record(&mut self) {
+        self.record = Some(MemoryBranch::default());
+        self.restart();
+    }
+
+    /// Forgets all but the record, and rebuilds from that. The source has yet to be listed.
+    pub fn lose_state(&mut self) {
+        self.start(Store::in_memory().unwrap());
+    }
+
     fn start(&mut self, store: Store) {
         let config = &self.config;
         let folder = StateFolder::at(&config.state);
@@ -123,6 +139,13 @@ impl TestDaemon {
         let handle = Handle::new(sender, folder, secret_store, keys, HUB.clone(), None);
         let (outlet, commands) = mpsc::channel();
         let mut writer = Writer::new(DaemonState::load(store).unwrap(), Box::new(Recorder(outlet)), config, handle);
+        if let Some(branch) = &self.record {
+            let (mut keeper, recorder) = TestKeeper::connect(branch, config, &writer.daemon);
+            writer.connect_recorder(recorder);
+            writer.handle_batch(Vec::new());
+            carry_out_orders(&mut keeper, &mut writer);
+            self.keeper = Some(keeper);
+        }
         writer.recover().unwrap();
         let (watcher, watch_lists) = mpsc::channel();
         writer.connect_drift_watcher(watcher);
@@ -170,13 +193,26 @@ impl TestDaemon {
                 Input::FailedCommit => without_reply(Request::Chore(Box::new(doom_transaction))),
             });
         }
-        self.writer.as_mut().unwrap().handle_batch(messages);
+        let writer = self.writer.as_mut().unwrap();
+        writer.handle_batch(messages);
+        // A report would start another transaction, and so hide that this one has failed.
+        if writer.store_problem.is_none()
+            && let Some(keeper) = &mut self.keeper
+        {
+            carry_out_orders(keeper, writer);
+        }
         answers.into_iter().map(|mut answer| answer.try_recv().expect("every action is answered")).collect()
     }
 
     /// Returns what the runner has been told since the last call.
     pub fn take_commands(&self) -> Vec<Command> {
         self.commands.try_iter().collect()
+    }
+}
+
+fn carry_out_orders(keeper: &mut TestKeeper, writer: &mut Writer) {
+    while let Some(report) = keeper.next_report(&writer.daemon.store) {
+        writer.handle_batch(vec![Message::Record(report)]);
     }
 }
 

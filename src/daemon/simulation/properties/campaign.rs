@@ -48,15 +48,30 @@ const MOVES: [(usize, Move); 21] = [
     (36, |campaign| campaign.mishaps().end_scripts()),
 ];
 
+/// Where a story has a record, the state is lost after one move in this many.
+const MOVES_PER_LOSS: u64 = 8;
+
+/// Whether a story's daemon keeps a record, and so may lose its state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Losses {
+    None,
+    OfState,
+}
+
 pub struct Campaign {
     pub world: World,
     random: Rng,
+    losses: Losses,
 }
 
 impl Campaign {
-    pub fn new(shape: &'static Shape, mut random: Rng) -> Self {
+    pub fn new(shape: &'static Shape, mut random: Rng, losses: Losses) -> Self {
         let capacity = random.choice([1, 2, 16]).unwrap();
-        Self { world: World::new(shape, capacity), random }
+        let mut world = World::new(shape, capacity);
+        if losses == Losses::OfState {
+            world.simulation.daemon.keep_record();
+        }
+        Self { world, random, losses }
     }
 
     /// Plays a whole story. Each move has a seed of its own, so that leaving one out changes the others as little as
@@ -66,6 +81,9 @@ impl Campaign {
         for &seed in move_seeds {
             self.random.seed(seed);
             self.make_move()?;
+            if self.losses == Losses::OfState && seed.is_multiple_of(MOVES_PER_LOSS) {
+                self.mishaps().lose_state()?;
+            }
         }
         self.end()
     }

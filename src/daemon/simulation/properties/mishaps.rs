@@ -9,7 +9,7 @@ use super::oracle::{Checked, fault};
 use super::repository::Place;
 use super::situations::Situation;
 use super::world::World;
-use crate::daemon::queries::TargetCondition;
+use crate::daemon::queries::{TargetCondition, TargetView};
 use crate::daemon::simulation::Crash;
 use crate::daemon::simulation::runner::outage;
 use crate::daemon::simulation::script::Script;
@@ -38,6 +38,35 @@ impl<'a> Mishaps<'a> {
         if let Some(crash) = crash {
             self.world.record(format!("the next transaction crashes: {crash:?}"));
         }
+    }
+
+    /// Loses the state, with the scripts that are running. The record has all but the progress of those.
+    pub fn lose_state(&mut self) -> Checked {
+        let world = &mut *self.world;
+        world.simulation.crash = None;
+        // A crash may have swallowed a commit, which the next daemon would be the first to see.
+        world.fetch()?;
+        let before = world.status();
+        world.record("the state is lost".to_owned());
+        for attempt in world.simulation.runner.running() {
+            world.oracle.finish(attempt, &Report::Lost, world.simulation.now)?;
+        }
+        world.simulation.lose_state();
+        world.check_scripts()?;
+
+        // A rename waits for the deployments under its old name, which the loss has ended.
+        let has_old_names = before.targets.iter().any(|view| !world.tip().has_target(&view.target));
+        if has_old_names && !before.active_runs.is_empty() {
+            return world.check_status();
+        }
+        let summarize = if before.active_runs.is_empty() { standing } else { decisions };
+        let was: Vec<String> = before.targets.iter().map(summarize).collect();
+        let is: Vec<String> = world.status().targets.iter().map(summarize).collect();
+        let differences: Vec<_> = was.iter().zip(&is).filter(|(was, is)| was != is).collect();
+        if was.len() != is.len() || !differences.is_empty() {
+            return fault("rebuild", format!("of {} targets, {} came back: {differences:#?}", was.len(), is.len()));
+        }
+        world.check_status()
     }
 
     /// Lets unhealthy rollouts turn healthy, and then has one of the watched targets drift.
@@ -181,4 +210,15 @@ impl<'a> Mishaps<'a> {
         }
         Ok(())
     }
+}
+
+/// Describes what people have decided about a target.
+fn decisions(view: &TargetView) -> String {
+    format!("{}: paused {}, frozen {:?}, barred {:?}", view.target, view.paused, view.frozen, view.barred)
+}
+
+/// Describes that, and what is live on it.
+fn standing(view: &TargetView) -> String {
+    let doubt = if view.may_be_running { "?" } else { "" };
+    format!("{}, {:?} at {:?}{doubt}, release {:?}", decisions(view), view.state, view.version, view.release)
 }

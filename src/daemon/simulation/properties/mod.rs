@@ -24,7 +24,7 @@ use std::thread;
 
 use fastrand::Rng;
 
-use self::campaign::Campaign;
+use self::campaign::{Campaign, Losses};
 use self::oracle::{Checked, Fault};
 use self::shapes::SHAPES;
 use self::situations::Reached;
@@ -34,6 +34,9 @@ use crate::base::sync::lock;
 const DEFAULT_SEEDS: Range<u64> = 0..17;
 /// An old branch behind a chain of services, a retry past a rename, and a hint for a target with two stages.
 const SEEDS_THAT_FOUND_FAULTS: [u64; 3] = [18, 28, 37];
+/// From this seed on, the daemon keeps a record, and loses its state now and then.
+const FIRST_SEED_WITH_LOSSES: u64 = 1_000_000;
+const DEFAULT_SEEDS_WITH_LOSSES: Range<u64> = FIRST_SEED_WITH_LOSSES..FIRST_SEED_WITH_LOSSES + 3;
 const MOVES_PER_SEED: usize = 70;
 
 #[test]
@@ -41,7 +44,7 @@ fn bars_gates_order_and_status_hold_through_any_story() {
     let chosen = chosen_seeds();
     let seeds = match chosen.clone() {
         Some(range) => range.collect(),
-        None => DEFAULT_SEEDS.chain(SEEDS_THAT_FOUND_FAULTS).collect(),
+        None => DEFAULT_SEEDS.chain(SEEDS_THAT_FOUND_FAULTS).chain(DEFAULT_SEEDS_WITH_LOSSES).collect(),
     };
     let mut reached = Reached::default();
     let mut faults = Vec::new();
@@ -110,7 +113,8 @@ fn try_seed(seed: u64) -> SeedResult {
 /// Plays a story, and returns the world as the story left it. `moves` has a seed for each move.
 fn play(seed: u64, moves: &[u64]) -> (World, Checked) {
     let shape = &SHAPES[seed as usize % SHAPES.len()];
-    let mut campaign = Campaign::new(shape, Rng::with_seed(seed));
+    let losses = if seed >= FIRST_SEED_WITH_LOSSES { Losses::OfState } else { Losses::None };
+    let mut campaign = Campaign::new(shape, Rng::with_seed(seed), losses);
     let result = campaign.play(moves);
     (campaign.world, result)
 }
