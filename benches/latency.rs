@@ -52,7 +52,7 @@ fn measure_commits(services: usize) {
 }
 
 /// Gives one service a new tag, and times its commit until the script has started. `edit` counts the earlier calls.
-fn time_commit(shop: &mut Shop, services: usize, edit: usize) -> Duration {
+pub fn time_commit(shop: &mut Shop, services: usize, edit: usize) -> Duration {
     shop.set_tag(edit % services, edit + 1);
     // Lets the last round's work end, so that neither side pays for the other's.
     std::thread::sleep(Duration::from_micros(60_000 + 100 * services as u64));

@@ -8,6 +8,7 @@ mod kubernetes;
 mod latency;
 mod measure;
 mod offline;
+mod record;
 mod rollback;
 mod shop;
 
@@ -21,11 +22,12 @@ mod http;
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("latency", latency::run),
     ("fan-out", fan_out::run),
     ("offline", offline::run),
     ("history", history::run),
+    ("record", record::run),
     ("dashboard", dashboard::run),
     ("rollback", rollback::run),
     ("kubernetes", kubernetes::run),
