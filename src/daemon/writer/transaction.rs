@@ -81,6 +81,7 @@ impl<'a> Transaction<'a> {
         if self.have_keys_changed {
             self.effects.new_keys = Some(self.daemon.store.credentials().tokens_and_logins()?);
         }
+        self.effects.record.note_commands(&self.daemon.state, &self.effects.commands, self.daemon.now);
         if self.effects.record.unrecorded.is_due() {
             let link = Link::update(&self.daemon.store, |link| link.count_change(self.daemon.now))?;
             self.effects.record.revision = Some(link.revision);

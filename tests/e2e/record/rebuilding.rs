@@ -92,6 +92,25 @@ fn a_script_that_was_cut_off_is_neither_repeated_nor_undone() {
 }
 
 #[test]
+fn a_script_that_deploys_nothing_is_not_repeated_although_its_run_had_to_queue() {
+    let backup = "#- backup.yaml
+pipeline: {service: api, stages: [{release: false, steps: ['note backup; hold backup']}]}";
+    let sandbox = with_record(&format!("{}\n{backup}", app("slow")));
+    let daemon = start(&sandbox, &[]);
+    sandbox.wait_for_notes(1);
+    sandbox.belay(&["run", "backup"]).ok();
+    // A run that is not queued would have its start recorded along with itself.
+    sandbox.wait_for_status("the record", |status| status["record"]["behind_since"].is_null());
+    sandbox.open("slow");
+    sandbox.wait_for_notes(2);
+    lose_state(&sandbox, daemon);
+    sandbox.open("backup");
+
+    let _daemon = serve(&sandbox, &[]);
+    assert_eq!(sandbox.journal(), ["slow", "backup"]);
+}
+
+#[test]
 fn a_commit_keeps_the_version_whose_result_was_lost() {
     let sandbox = with_record(SHOP);
     let daemon = serve(&sandbox, &[]);

@@ -1,8 +1,9 @@
 //! What a transaction means for the record.
 
+use crate::base::time::Time;
 use crate::daemon::notifications::activity::{changed_jobs, find_run};
 use crate::daemon::record::Unrecorded;
-use crate::engine::{Changes, Job, JobId, Ledger, ReleaseStatus, State, Trigger};
+use crate::engine::{Changes, Command, Job, JobId, Ledger, ReleaseStatus, State, Trigger};
 
 /// It is gathered while the transaction is open, and handed to the recorder once that is on disk.
 #[derive(Default)]
@@ -35,17 +36,29 @@ impl RecordEffects {
             let trigger = find_run(state, changes, id.run).map(|run| run.origin.trigger);
             let intent = match trigger {
                 Some(Trigger::Heal) if is_of_new_run => Some(Intent::KeepsVersion),
-                // A rebuilt daemon would otherwise fire for the same event again.
-                Some(Trigger::Schedule | Trigger::Webhook | Trigger::Artifact)
-                    if is_of_new_run && !job.work.spec.deploys() =>
-                {
-                    Some(Intent::Unexplained)
-                }
                 _ => intent_of_release(job, &state.ledger, changes),
             };
             if let Some(intent) = intent {
                 self.intents.push((id, intent));
                 self.unrecorded.make_due();
+            }
+        }
+    }
+
+    /// Notes the jobs that are about to start their first step, and that deploy nothing, such as a backup. No release
+    /// shows that they have begun, so a rebuilt daemon would start them again.
+    pub fn note_commands(&mut self, state: &State, commands: &[Command], now: Time) {
+        for command in commands {
+            let Command::Start(launch) = command else { continue };
+            let id = launch.attempt.workspace.job;
+            let Some(run) = state.runs.get(&id.run) else { continue };
+            let job = &run.jobs[id.index];
+            if job.started != Some(now) || job.work.spec.deploys() || run.origin.trigger.is_maintenance() {
+                continue;
+            }
+            self.unrecorded.make_due();
+            if run.origin.trigger != Trigger::Push {
+                self.intents.push((id, Intent::Unexplained));
             }
         }
     }
