@@ -5,6 +5,7 @@ mod disks;
 mod kills;
 mod limits;
 mod soak;
+mod state_loss;
 mod surroundings;
 
 /// Picks the value for the usual campaign, or the one for `CAMPAIGN=long`.
