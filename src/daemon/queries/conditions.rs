@@ -7,7 +7,7 @@ use super::orphans::{Absence, OrphanCheck};
 use super::survey::AssessedJob;
 use crate::daemon::drift::{Finding, is_sound};
 use crate::engine::trigger::{TargetStatus, adopt_command};
-use crate::engine::{Doubt, Job, JobId, LateHealth, Phase, Release, RunId, State, TargetState, Trigger};
+use crate::engine::{Doubt, Hold, Job, JobId, LateHealth, Phase, Release, RunId, State, TargetState, Trigger};
 use crate::model::catalog::TargetId;
 
 /// The conditions of one target, each with its explanation.
@@ -163,6 +163,11 @@ impl<'a> Conditions<'a> {
         match planned.status() {
             TargetStatus::Broken(problem) if !orphans.is_service_deleted(self.target, problem) => {
                 Some(TargetCondition::Broken)
+            }
+            TargetStatus::Held(Hold::CutOff, _)
+                if self.target_state.good.as_ref().is_some_and(|good| good.was_cut_off) =>
+            {
+                None
             }
             TargetStatus::Held(_, run) if deploys && !has_deployed_since(*run) => Some(TargetCondition::Held),
             TargetStatus::Barred(_) => Some(TargetCondition::Held),

@@ -129,7 +129,7 @@ fn holds(marks: &[(MarkKey, Mark)], live: Option<&Release>) -> Vec<String> {
     for (key, mark) in marks {
         let Some(hold) = &mark.hold else { continue };
         let run = mark.run.unwrap_or_default();
-        if live.is_none_or(|live| live.run <= run) {
+        if live.is_none_or(|live| live.run < run || live.run == run && !live.was_cut_off) {
             holds.push(format!("`{}`: {}", key.pipeline, hold.explain(run)));
         }
     }

@@ -62,6 +62,7 @@ impl Candidate {
             gates_between: Vec::new(),
             taken_over: None,
             late_health: None,
+            was_cut_off: false,
             adoption: None,
         };
         Some(Self { release, is_promoted: job.promotion.is_some() }.with_inputs(InputValues::new()))

@@ -62,6 +62,8 @@ enum HoldFormat {
     Failed,
     #[serde(rename = "cancelled")]
     Cancelled,
+    #[serde(rename = "cut-off")]
+    CutOff,
     #[serde(rename = "rolled-back")]
     RolledBack,
     #[serde(rename = "barred")]

@@ -78,6 +78,8 @@ struct ReleaseFormat {
     taken_over: Option<TakenOver>,
     #[serde(rename = "late_health", default, skip_serializing_if = "Option::is_none")]
     late_health: Option<LateHealth>,
+    #[serde(rename = "cut_off", default, skip_serializing_if = "std::ops::Not::not")]
+    was_cut_off: bool,
     #[serde(rename = "adoption", default, skip_serializing_if = "Option::is_none")]
     adoption: Option<Adoption>,
 }

@@ -10,6 +10,8 @@ use crate::model::plan::{Fingerprint, Plan};
 pub enum Hold {
     Failed,
     Cancelled,
+    /// The state was lost while it was being deployed.
+    CutOff,
     /// It was rolled back by hand, after it had succeeded.
     RolledBack,
     /// It turned out to be what had been rolled back by hand.
@@ -64,6 +66,7 @@ impl Hold {
             Self::RolledBack if run == 0 => "its release was rolled back by hand".to_owned(),
             Self::Failed => format!("it failed in run {run}"),
             Self::Cancelled => format!("it was cancelled in run {run}"),
+            Self::CutOff => format!("it was cut off in run {run}, when belay lost its state"),
             Self::RolledBack => format!("its release from run {run} was rolled back by hand"),
             Self::Barred => format!("run {run} was to deploy what had been rolled back by hand"),
             Self::Superseded => format!("other work superseded it in run {run}"),

@@ -108,9 +108,9 @@ impl Marks {
     }
 
     /// Lifts the holds that a release's failure put on, now that it has succeeded after all.
-    pub(crate) fn lift_hold_on(&mut self, release: &Release, hold: &Hold) {
+    pub(crate) fn clear_failure_of(&mut self, release: &Release) {
         for (key, mark) in &mut self.marks {
-            if mark.proof.release == Some(release.id) && mark.hold.as_ref() == Some(hold) {
+            if mark.proof.release == Some(release.id) && mark.hold == Some(Hold::Failed) {
                 mark.hold = None;
                 mark.proof.outputs.clone_from(&release.outputs);
                 mark.proof.failed.retain(|failed| release.pins.values().all(|pin| pin.values != *failed));

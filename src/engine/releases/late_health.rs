@@ -9,7 +9,7 @@ use crate::base::expr::Condition;
 use crate::base::time::Time;
 use crate::engine::jobs::context::JobView;
 use crate::engine::{
-    Hold, Job, Ledger, Origin, Release, ReleaseId, ReleaseStatus, Role, Shape, StageStatus, StepStatus, TargetState,
+    Job, Ledger, Origin, Release, ReleaseId, ReleaseStatus, Role, Shape, StageStatus, StepStatus, TargetState,
 };
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, STATUS};
@@ -102,16 +102,19 @@ fn is_one_step(spec: &DeploymentSpec) -> bool {
 /// Takes a release that has turned healthy as a success, if that was all that it lacked.
 pub fn accept(ledger: &mut Ledger, now: Time, target: &TargetId, id: ReleaseId) {
     let Some(failed) = ledger.targets.get(target).and_then(TargetState::recoverable_release) else { return };
-    let hold = match failed.late_health {
-        Some(LateHealth::MakesItLive) => Hold::Failed,
-        Some(LateHealth::ProvesInterruptedStep) => Hold::Cancelled,
+    let was_cut_off = match failed.late_health {
+        Some(LateHealth::MakesItLive) => false,
+        Some(LateHealth::ProvesInterruptedStep) => true,
         Some(LateHealth::LeavesWorkUndone | LateHealth::ProvesTooLittle) | None => return,
     };
     if failed.id != id || ledger.lock_holder(target).is_some() {
         return;
     }
-    let release = as_succeeded(Release::clone(failed), now);
-    ledger.marks.lift_hold_on(&release, &hold);
+    let release = Release { was_cut_off, ..as_succeeded(Release::clone(failed), now) };
+    // The rest of a script that was cut off might have failed, so the stages that come after it stay blocked.
+    if !was_cut_off {
+        ledger.marks.clear_failure_of(&release);
+    }
     let release = ledger.save(release);
     ledger.make_good(release);
 }

@@ -164,6 +164,7 @@ pub fn new_release(context: &mut JobContext, target: TargetId, artifacts: Value,
         gates_between: job.gates_between.clone(),
         taken_over: None,
         late_health: None,
+        was_cut_off: false,
         adoption: None,
     };
     if live.is_some_and(|live| live.repeats(&release)) {

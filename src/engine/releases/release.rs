@@ -65,6 +65,8 @@ pub struct Release {
     pub taken_over: Option<TakenOver>,
     /// Set while it is a first deployment that has failed only on health.
     pub late_health: Option<LateHealth>,
+    /// Whether it is live only because its version was seen running. Its script may never have ended, so it proves nothing.
+    pub was_cut_off: bool,
     /// What it rests on, if it was adopted. Release 0.1 did not store it.
     pub adoption: Option<Adoption>,
 }

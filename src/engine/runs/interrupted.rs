@@ -132,5 +132,5 @@ fn ask_operator(context: &mut JobContext) {
     }
     context.job.stopping = None;
     context.call_for_attention(format!("{note}; look at what is live"));
-    ending::end(context, Outcome::NeedsAttention, Some(note), Some(Hold::Cancelled));
+    ending::end(context, Outcome::NeedsAttention, Some(note), Some(Hold::CutOff));
 }

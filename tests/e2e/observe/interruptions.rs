@@ -55,3 +55,24 @@ fn a_version_that_ran_before_proves_nothing() {
     let (sandbox, _daemon) = cut_off(SLOW, &(service("1", READ_VERSION) + "  variables: {WORKERS: 2}\n"));
     assert_eq!(wait_for_target(&sandbox, "detail", "it runs 1, but")["state"], "needs-attention");
 }
+
+#[test]
+fn a_step_that_was_cut_off_lets_nothing_through_to_production_until_it_is_retried() {
+    let later = "#- later.yaml
+environment: {name: production}
+---
+pipeline:
+  name: promote
+  on: push
+  stages: [{service: api, environment: production, promote: {from: default}, steps: [echo promoted]}]
+";
+    let (sandbox, _daemon) = cut_off(&format!("{SLOW}{later}"), &service("2", READ_VERSION));
+    set_running(&sandbox, "2");
+    sandbox.wait_for_status("version 2", |status| targets(status)[0] == "api default live 2");
+    assert_eq!(targets(&sandbox.settle())[1], "api production live 1");
+    assert_has(&sandbox.belay(&["why", "api", "production"]).ok(), "was cut off");
+
+    sandbox.open("never");
+    sandbox.belay(&["retry", "3", "--wait"]).ok();
+    assert_eq!(targets(&sandbox.settle()), ["api default live 2", "api production live 2"]);
+}

@@ -173,7 +173,10 @@ impl<'a> Assessment<'a> {
             let is_settled = matches!(
                 self.statuses[job],
                 TargetStatus::Done
-                    | TargetStatus::Held(Hold::Failed | Hold::Rejected | Hold::Cancelled | Hold::Barred, _)
+                    | TargetStatus::Held(
+                        Hold::Failed | Hold::Rejected | Hold::Cancelled | Hold::CutOff | Hold::Barred,
+                        _
+                    )
             );
             if !is_settled || self.plan.jobs[job].promotion.is_some() {
                 continue;

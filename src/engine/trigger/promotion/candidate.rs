@@ -195,6 +195,9 @@ fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
     if let Some(defect) = release.defect() {
         return Err(Unproved::because(defect));
     }
+    if release.was_cut_off {
+        return Err(Unproved::because(format!("was cut off for {target}, and has to be deployed there again")));
+    }
     if lacks_approval(ledger, release) {
         return Err(Unproved::because(format!("was adopted unverified, and has not passed the approvals of {target}")));
     }
