@@ -68,10 +68,10 @@ fn is_lost_in_reboot(executor: &dyn Executor, launch: &Launch) -> bool {
 
 /// A backup knows nothing of the rollbacks, pauses and failures that came after it, so a person has to look first.
 fn freeze_after_restore(transaction: &mut Transaction) -> Result<(), StoreError> {
-    let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
-    transaction.audit("belay", "freeze", &*reason);
+    let freeze = ManualFreeze::after_restore();
+    transaction.audit(&freeze.by, "freeze", &*freeze.reason);
     let mut freezes = transaction.daemon.state.ledger.manual_freezes.as_slice().to_vec();
-    freezes.push(ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None });
+    freezes.push(freeze);
     transaction.decide(Event::ManualFreezes(freezes));
     transaction.daemon.store.settings().set(RESTORED, &false)
 }

@@ -15,7 +15,20 @@ pub struct ManualFreeze {
     pub until: Option<Time>,
 }
 
+/// No token may have this name.
+const BY_BELAY: &str = "belay";
+
 impl ManualFreeze {
+    /// Returns the freeze on everything with which a restored state starts.
+    pub fn after_restore() -> Self {
+        let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
+        Self { scope: TargetFilter::default(), by: BY_BELAY.to_owned(), reason, until: None }
+    }
+
+    pub fn is_after_restore(&self) -> bool {
+        self.by == BY_BELAY
+    }
+
     /// Tells whether the freeze applies to a job with this spec. A stage without a target is covered only by a freeze
     /// that names no service.
     ///

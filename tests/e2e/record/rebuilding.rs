@@ -221,6 +221,7 @@ fn a_restored_backup_catches_up_and_never_rolls_back_to_what_was_replaced_since(
     for version in ["3", "4", "5", "6"] {
         release(&sandbox, version).ok();
     }
+    sandbox.belay(&["freeze", "--env", "production", "--reason", "an incident"]).ok();
     recorded(&sandbox);
     sandbox.take_journal();
     lose_state(&sandbox, daemon);
@@ -229,7 +230,8 @@ fn a_restored_backup_catches_up_and_never_rolls_back_to_what_was_replaced_since(
     let _daemon = serve(&sandbox, &options);
     assert_eq!(targets(&sandbox.settle())[1], "api staging live 6");
     sandbox.belay_as(&token, &["status"]).failed();
-    sandbox.belay(&["unfreeze"]).ok();
+    assert_has(&sandbox.belay(&["unfreeze"]).ok(), "the stops that people put on stay");
+    assert_eq!(column(&sandbox.json(&["status"])["freezes"], "reason"), ["an incident"]);
     release(&sandbox, "bad").failed();
     sandbox.belay(&["rollback", "api", "staging", "--wait"]).ok();
     assert_eq!(sandbox.journal(), ["staging bad 1", "staging 6 1", "staging 5 1"]);

@@ -63,8 +63,13 @@ pub(super) fn unfreeze(
     if let Some((_, tip)) = transaction.daemon.first_tip() {
         scope.resolve_names(&tip.catalog);
     }
-    let (lifted, kept): (Vec<ManualFreeze>, Vec<ManualFreeze>) =
-        freezes_in_force(transaction.daemon).into_iter().partition(|freeze| scope.is_empty() || freeze.scope == scope);
+    let in_force = freezes_in_force(transaction.daemon);
+    // Whoever goes on after a restore may not know of the stops that people had put on, so those stay.
+    let ends_restore = scope.is_empty() && in_force.iter().any(ManualFreeze::is_after_restore);
+    let is_lifted = |freeze: &ManualFreeze| {
+        if ends_restore { freeze.is_after_restore() } else { scope.is_empty() || freeze.scope == scope }
+    };
+    let (lifted, kept): (Vec<ManualFreeze>, Vec<ManualFreeze>) = in_force.into_iter().partition(is_lifted);
     if lifted.is_empty() {
         return Err(RejectionCode::Conflict.because(
             "no freeze was put on with exactly that scope",
@@ -80,8 +85,16 @@ pub(super) fn unfreeze(
     }
     let names: Vec<String> = lifted.iter().map(|freeze| describe_freeze_scope(&freeze.scope)).collect();
     transaction.audit(&who.name, "unfreeze", names.join("; "));
+    let has_others = !kept.is_empty();
     transaction.decide(Event::ManualFreezes(kept));
 
+    if ends_restore && has_others {
+        return Ok(Acted::new(
+            [],
+            ["lifted the restore's freeze; the stops that people put on stay, and `belay status` lists them"
+                .to_owned()],
+        ));
+    }
     let mut notes: Vec<String> = names.iter().map(|what| format!("unfroze {what}")).collect();
     if is_still_frozen(transaction.daemon, &lifted) {
         notes.push("another freeze is still on there; `belay status` lists it".to_owned());
