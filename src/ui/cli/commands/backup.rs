@@ -40,7 +40,11 @@ impl Backup {
                 "check that path's permissions, and the free space",
             )
         })?;
-        let warning = "it holds the admin token and the age key, so keep it as a secret";
+        let warning = if folder.age_key().exists() {
+            "it holds the admin token and the age key, so keep it as a secret"
+        } else {
+            "it holds the admin token, so keep it as a secret; it has no age key, so back up any `--age-key` yourself"
+        };
         Ok(writeln!(io::stderr(), "backed up {}; {warning}", folder.path().display())?)
     }
 
