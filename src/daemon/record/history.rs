@@ -21,7 +21,7 @@ pub fn is_recorded(action: &str) -> bool {
 
 /// Names the commit's author in each entry about a release that a push has made, as nobody else has asked for it.
 pub fn name_authors<'a>(entries: &mut [AuditEntry], releases: impl Iterator<Item = &'a Arc<Release>>) {
-    let pushed = releases.filter(|release| release.origin.trigger == Trigger::Push);
+    let pushed = releases.filter(|release| release.origin.trigger == Trigger::Push && release.promoted_from.is_empty());
     let authors: HashMap<ReleaseId, &String> =
         pushed.map(|release| (release.id, &release.origin.commit.author)).collect();
     for entry in entries {
@@ -36,8 +36,7 @@ pub fn name_authors<'a>(entries: &mut [AuditEntry], releases: impl Iterator<Item
 
 /// Tells of the entries, which are oldest first. `otherwise` is the subject if there are none.
 pub fn message(entries: &[AuditEntry], otherwise: &str) -> String {
-    // The start of a run says less than what came of it.
-    let main = entries.iter().find(|entry| entry.action != "run").or(entries.first());
+    let main = entries.iter().min_by_key(|entry| rank(entry));
     let Some(main) = main else { return otherwise.to_owned() };
     let subject = line(main, LONGEST_SUBJECT);
     if entries.len() == 1 {
@@ -49,9 +48,27 @@ pub fn message(entries: &[AuditEntry], otherwise: &str) -> String {
     format!("{subject}{more}\n\n{}", lines.join("\n"))
 }
 
+/// Orders entries for the subject: what went wrong or was stopped comes first, and the mere start of a run last.
+fn rank(entry: &AuditEntry) -> u8 {
+    match entry.action.as_str() {
+        "rollback" | "fail" | "undo" | "freeze" | "pause" | "reject" => 0,
+        "deploy" => 1,
+        "run" => 3,
+        _ => 2,
+    }
+}
+
 /// Writes one line, as in `deploy api in production: release 7 (1.4.2) [alice]`.
 fn line(entry: &AuditEntry, longest: usize) -> String {
-    let mut text = format!("{} {}", entry.action, entry.concerns()).trim_end().to_owned();
+    let concerns = entry.concerns();
+    let mut text = match (&entry.target, entry.run) {
+        (None, Some(run)) => {
+            let verb = if entry.action == "run" { "start" } else { &entry.action };
+            let of_services = if concerns.is_empty() { String::new() } else { format!(" ({concerns})") };
+            format!("{verb} run {run}{of_services}")
+        }
+        _ => format!("{} {concerns}", entry.action).trim_end().to_owned(),
+    };
     if !entry.detail.is_empty() {
         text = format!("{text}: {}", entry.detail);
     }

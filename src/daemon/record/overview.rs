@@ -12,7 +12,7 @@ use crate::base::text::{printable, word};
 use crate::base::time::Time;
 use crate::base::yaml;
 use crate::daemon::queries::TargetCondition;
-use crate::engine::{Doubt, Mark, MarkKey, Pause, Release, ReleaseId, ReleaseStatus, TargetState};
+use crate::engine::{Doubt, Mark, MarkKey, Pause, Release, ReleaseId, ReleaseStatus, TargetState, Trigger};
 use crate::model::catalog::{DEFAULT, TargetId};
 use crate::model::plan::InputValues;
 
@@ -52,7 +52,7 @@ pub struct ReleaseOverview {
     pub commit: String,
     pub status: ReleaseStatus,
     pub started: Time,
-    /// Who asked for it, or else who wrote its commit.
+    /// Who asked for it, or for a push who wrote its commit, or else its kind of trigger.
     pub by: String,
 }
 
@@ -111,14 +111,18 @@ impl TargetOverview {
 impl ReleaseOverview {
     fn new(release: &Release) -> Self {
         let origin = &release.origin;
-        let by = if origin.actor.is_empty() { &origin.commit.author } else { &origin.actor };
+        let by = match origin.trigger {
+            _ if !origin.actor.is_empty() => &origin.actor,
+            Trigger::Push if release.promoted_from.is_empty() => &origin.commit.author,
+            trigger => trigger.name(),
+        };
         Self {
             id: release.id,
             version: release.version().map(str::to_owned),
             commit: origin.commit.id.clone(),
             status: release.status,
             started: release.started,
-            by: by.clone(),
+            by: by.to_owned(),
         }
     }
 }
