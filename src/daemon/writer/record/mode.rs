@@ -21,7 +21,7 @@ impl Mode {
         let reason = match self {
             Self::Working => return messages,
             Self::Starting => "belay has not read its record yet",
-            Self::Fenced => "this daemon has lost its record, and starts nothing more",
+            Self::Fenced => "another daemon has taken over the record, so this one starts nothing more",
         };
         let mut admitted = VecDeque::new();
         for message in messages {

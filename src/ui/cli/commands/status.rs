@@ -1,11 +1,13 @@
 //! `belay status`: shows what is live where, and what stands in the way of deployments.
 
 use std::io;
+use std::time::Duration;
 
 use super::recorded_status;
 use crate::base::calendar::Zone;
 use crate::base::snapshot::short;
 use crate::base::text::{count, printable};
+use crate::base::time::Time;
 use crate::daemon::queries::{self, Agreement, FreezeView, Health, Query, TargetView};
 use crate::model::catalog::DEFAULT;
 use crate::ui::cli::args::{RecordArgs, RequestArgs};
@@ -15,6 +17,8 @@ use crate::ui::cli::output::{self, WARNING, cell, optional_cell, paint, prefixed
 const HEADINGS: [&str; 9] =
     ["SERVICE", "ENVIRONMENT", "INFRASTRUCTURE", "STATE", "SYNC", "VERSION", "COMMIT", "DEPLOYED", "DETAIL"];
 const MAX_DRIFTED_FIELDS: usize = 10;
+/// Every change takes a moment to be pushed, which is not worth a note.
+const USUAL_LAG_OF_RECORD: Duration = Duration::from_secs(2);
 
 // In a daemon's own container, BELAY_RECORD is set and `belay status` should still ask the daemon.
 #[derive(clap::Args)]
@@ -127,7 +131,9 @@ fn print_notes(status: &queries::Status) -> io::Result<()> {
         let versions = mixed.versions.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
         output::note(&format!("{} runs different versions in {}: {versions}", mixed.service, mixed.environment))?;
     }
-    if let Some(since) = status.record.as_ref().and_then(|record| record.behind_since) {
+    if let Some(since) = status.record.as_ref().and_then(|record| record.behind_since)
+        && (Time::now().since(since) > USUAL_LAG_OF_RECORD || !status.diagnostics.is_empty())
+    {
         output::note(&format!(
             "the record is behind: it lacks what has changed since {}",
             Zone::default().show(since)
