@@ -27,8 +27,11 @@ pub fn version_probe(ledger: &Ledger, release: &Release) -> Option<VersionProbe>
     }
     // A mistake at the tip must not let a rollback go unchecked.
     let own = release.own_version_probe()?;
-    let is_at_own_tip = scripts.of_other_ref(&origin.git_ref, target).is_some();
-    let was_removed = !is_at_own_tip && scripts.is_planned(&origin.git_ref, target, spec);
+    if scripts.of_other_ref(&origin.git_ref, target).is_some() {
+        // Its ref needs consent. A release that is adopted, which no run made, has not had that either.
+        return (release.run > 0).then_some(own);
+    }
+    let was_removed = scripts.is_planned(&origin.git_ref, target, spec);
     if was_removed { None } else { Some(own) }
 }
 

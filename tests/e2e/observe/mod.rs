@@ -1,5 +1,6 @@
 //! A service's `observe` script. The target is the sandbox's file `running`, which holds a version.
 
+mod adoption;
 mod drift;
 mod interruptions;
 mod rollbacks;

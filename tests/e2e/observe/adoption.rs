@@ -1,0 +1,57 @@
+//! `--adopt` asks the `observe` script before it takes anything for live.
+
+use super::*;
+
+#[test]
+fn only_what_is_seen_running_is_adopted() {
+    let sandbox = Sandbox::with(
+        r#"#- all.yaml
+service:
+  name: api
+  artifacts: {primary: {image: shop/api, tag: 2}}
+  observe: cat "$SANDBOX/$BELAY_ENVIRONMENT"
+---
+environment: {name: empty, drift: heal}
+---
+environment: {name: other, drift: heal}
+---
+environment: {name: same, drift: heal}
+---
+environment: {name: unreachable, drift: heal}
+---
+pipeline:
+  name: ship
+  on: push
+  stages:
+    - service: api
+      environment: [empty, other, same, unreachable]
+      steps: ['note "$BELAY_ENVIRONMENT"; echo ${{ artifacts.primary.tag }} > "$SANDBOX/$BELAY_ENVIRONMENT"']
+"#,
+    );
+    sandbox.shell_in("", "touch empty; echo shop/api:7.4 > other; echo 2 > same");
+    let _daemon = sandbox.serve(&[&OFTEN[..], &["--adopt"]].concat());
+    let status = sandbox.wait_for_status("every look", |status| {
+        let targets = &status["targets"];
+        targets[0]["sync"] == "synced"
+            && targets[1]["state"] == "unknown"
+            && targets[2]["sync"] == "synced"
+            && targets[3]["detail"].to_string().contains("exited with status 1")
+    });
+    assert_has(&status["targets"][1]["detail"].to_string(), "it runs 7.4");
+    assert_eq!(status["targets"][3]["release"], Value::Null);
+
+    sandbox.shell_in("", "echo 2 > new; mv new unreachable");
+    sandbox.wait_for_status("the last look", |status| status["targets"][3]["sync"] == "synced");
+    assert_eq!(sandbox.journal(), ["empty"]);
+    assert_eq!(sandbox.read("other"), "shop/api:7.4\n");
+}
+
+#[test]
+fn a_new_state_runs_no_script_of_another_branch_that_needs_approval() {
+    let sandbox = Sandbox::with(&crate::approvals::production(""));
+    sandbox.shell("git checkout -qb feature");
+    sandbox.commit(&(service("1", "note unapproved") + PIPELINE));
+    let _daemon = sandbox.serve(&[&OFTEN[..], &["--branch", "main", "--branch", "feature"]].concat());
+    wait_until("the run to wait", || sandbox.statuses() == ["waiting"]);
+    assert_eq!(sandbox.journal(), [""; 0]);
+}
