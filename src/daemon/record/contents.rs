@@ -99,8 +99,12 @@ impl<'a> Files<'a> {
         let sealed: Vec<&str> =
             self.paths.iter().map(String::as_str).filter(|path| path.ends_with(layout::SEALED)).collect();
         let mut opened = BTreeMap::new();
-        for (path, ciphertext) in sealed.iter().zip(self.read(&sealed)?) {
-            if let Some(bytes) = key.and_then(|key| key.decrypt(&ciphertext).ok()) {
+        let decrypted = match key {
+            Some(key) => key.decrypt_all(&self.read(&sealed)?).map_err(io::Error::other)?,
+            None => Vec::new(),
+        };
+        for (path, bytes) in sealed.iter().zip(decrypted) {
+            if let Some(bytes) = bytes {
                 // What follows the first dot of the name is a hash of the content, or only the extension.
                 let name_starts = path.rfind('/').unwrap_or(0);
                 let stem_length = path[name_starts..].find('.').map_or(path.len(), |dot| name_starts + dot);

@@ -52,7 +52,7 @@ fn write_files(folder: &StateFolder, contents: &Contents) -> io::Result<()> {
         }
     }
     if !contents.release_folders.is_empty() || !contents.files_of_kinds.is_empty() {
-        rustix::fs::sync();
+        rustix::fs::syncfs(std::fs::File::open(folder.path())?)?;
     }
     Ok(())
 }

@@ -68,13 +68,19 @@ impl LastingKey {
         writer.finish()
     }
 
-    pub fn decrypt(&self, ciphertext: &[u8]) -> Result<Vec<u8>, DecryptError> {
+    /// Decrypts each ciphertext, or gives `None` for one that no key opens. Setting the keys up takes a while, so that is
+    /// done once.
+    pub fn decrypt_all(&self, ciphertexts: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, DecryptError> {
         let identities = age::IdentityFile::from_buffer(self.secret_keys.join("\n").as_bytes())?.into_identities()?;
-        let decryptor = age::Decryptor::new(ciphertext)?;
-        let mut reader = decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?;
-        let mut content = Vec::new();
-        reader.read_to_end(&mut content)?;
-        Ok(content)
+        let decrypt = |ciphertext: &[u8]| {
+            let decryptor = age::Decryptor::new(ciphertext).ok()?;
+            let mut reader =
+                decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity)).ok()?;
+            let mut content = Vec::new();
+            reader.read_to_end(&mut content).ok()?;
+            Some(content)
+        };
+        Ok(ciphertexts.iter().map(|ciphertext| decrypt(ciphertext)).collect())
     }
 }
 
