@@ -120,7 +120,7 @@ impl Controllers {
             self.save(transaction)?;
         }
         if transaction.has_new_tip() || self.schedules.is_due(transaction.daemon.now) {
-            self.schedules.fire_due(transaction)?;
+            self.schedules.fire_due(transaction, &self.adoptions)?;
             self.save(transaction)?;
         }
         Ok(())
@@ -232,7 +232,7 @@ impl Controllers {
     }
 
     pub fn is_looking_at_targets(&self) -> bool {
-        self.adoptions.is_looking() && !self.is_fenced()
+        (self.adoptions.is_looking() || self.schedules.is_waiting()) && !self.is_fenced()
     }
 
     /// The inner error refuses this request alone. The outer error fails the transaction.

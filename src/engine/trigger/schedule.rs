@@ -9,10 +9,13 @@ use std::time::Duration;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::model::entities::Schedule;
-use crate::model::plan::Revision;
+use crate::model::plan::{Plan, Revision};
 
 /// A cursor further ahead than this was set by a clock that was wrong, and would silence its schedule.
 const FARTHEST_AHEAD: Duration = Duration::from_secs(24 * 3600);
+
+/// A firing stops waiting this long before its deadline, so that the wait never makes it late.
+const LAST_CHANCE: Duration = Duration::from_secs(10);
 
 /// The cursors by pipeline, then by a hash of the schedule. An edited schedule is a new one, and starts now.
 pub type Cursors = BTreeMap<String, BTreeMap<String, Time>>;
@@ -22,6 +25,8 @@ pub struct DueSchedules<'a> {
     pub firings: Vec<Due<'a>>,
     /// When to ask again.
     pub next_due: Option<Time>,
+    /// Whether a firing has been put off. Its cursor has not moved, so it is still due at the next call.
+    pub has_put_off: bool,
 }
 
 /// One firing of a schedule.
@@ -37,7 +42,14 @@ pub struct Due<'a> {
 }
 
 /// Returns the firings that are due at `now`, and moves the cursors past them.
-pub fn due<'a>(tip: &'a Revision, cursors: &mut Cursors, now: Time) -> DueSchedules<'a> {
+///
+/// Those of a pipeline that `should_wait` are put off, as long as their deadlines allow.
+pub fn due<'a>(
+    tip: &'a Revision,
+    cursors: &mut Cursors,
+    now: Time,
+    should_wait: impl Fn(&Plan) -> bool,
+) -> DueSchedules<'a> {
     let mut due = DueSchedules::default();
     // A broken pipeline keeps its cursors, so that it catches up if it is mended in time.
     cursors.retain(|pipeline, _| tip.plans.contains_key(pipeline));
@@ -49,7 +61,11 @@ pub fn due<'a>(tip: &'a Revision, cursors: &mut Cursors, now: Time) -> DueSchedu
                 Some(cursor) if *cursor <= now.plus(FARTHEST_AHEAD) => *cursor,
                 _ => now,
             };
-            if let Some(instant) = schedule.cron.last_between(cursor, now) {
+            let last_instant = schedule.cron.last_between(cursor, now);
+            let can_wait = last_instant.is_some_and(|instant| now.since(instant) + LAST_CHANCE < schedule.deadline.0);
+            if can_wait && should_wait(plan) {
+                due.has_put_off = true;
+            } else if let Some(instant) = last_instant {
                 due.firings.push(Due {
                     pipeline: plan.id(),
                     schedule,

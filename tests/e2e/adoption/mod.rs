@@ -4,6 +4,7 @@ mod adopt_command;
 mod adopt_flag;
 mod empty_state;
 mod restored_state;
+mod schedules;
 
 use serde_json::Value;
 

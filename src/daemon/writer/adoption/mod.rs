@@ -188,6 +188,16 @@ impl Adoptions {
         self.attempts.values().filter_map(retry_time).min()
     }
 
+    /// Lists the targets whose look is yet to begin, is under way, or is to be tried again.
+    pub fn targets_to_be_seen(&self, daemon: &DaemonState) -> Vec<TargetId> {
+        let is_to_be_seen = |target: &&TargetId| match self.attempts.get(*target) {
+            None | Some(Attempt::UnderWay { .. }) => true,
+            Some(Attempt::Failed { .. }) => !self.once,
+            Some(Attempt::AwaitsCommit) => false,
+        };
+        daemon.state.ledger.looks.targets().filter(is_to_be_seen).cloned().collect()
+    }
+
     pub fn is_looking(&self) -> bool {
         self.attempts.values().any(|attempt| matches!(attempt, Attempt::UnderWay { .. }))
     }
