@@ -58,9 +58,10 @@ pub fn apply(context: &mut EventContext, event: Event) {
             let mode = if force { CancelMode::Force } else { CancelMode::SpareRollback };
             operator_actions::cancel_run(context, run, &by, mode);
         }
-        Event::RollBack { to, undone, bars, by } => {
+        Event::RollBack { to, undone, bars, has_drifted, by } => {
             context.state.ledger.add_bars(&to.target, bars);
-            manual_rollback::roll_back(context, &to, &undone, by);
+            let drift = has_drifted.then(|| "it had drifted".to_owned());
+            manual_rollback::roll_back(context, &to, &undone, by, drift);
         }
         Event::Pause(target, pause) => operator_actions::pause(context, &target, pause),
         Event::Resume(target) => operator_actions::resume(context, &target),

@@ -25,10 +25,12 @@ pub enum Event {
         force: bool,
     },
     /// `undone` lists the successful releases after `to`, and `bars` keeps triggers from deploying them again.
+    /// `has_drifted` tells whether the target is known to differ from its live release.
     RollBack {
         to: Arc<Release>,
         undone: Vec<Arc<Release>>,
         bars: Vec<Bar>,
+        has_drifted: bool,
         by: String,
     },
     Pause(TargetId, Pause),

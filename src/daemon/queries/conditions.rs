@@ -132,6 +132,11 @@ impl<'a> Conditions<'a> {
             let condition = if is_unknown { TargetCondition::Unknown } else { TargetCondition::Waiting };
             let reason = assessment.reason(*index).unwrap_or_default();
             self.add(condition, format!("{reason}; {}", assessment.ways_to_give_version(*index, self.target)));
+        } else if doubt.contradicts_git()
+            && let Some(AssessedJob { assessment, index, .. }) = first_job
+        {
+            let ways = assessment.ways_to_give_version(*index, self.target);
+            self.add(TargetCondition::Unknown, format!("{}; {ways}", doubt.explain()));
         } else if *doubt != Doubt::Vacant
             && let Some(planned) = first_job
         {
@@ -176,14 +181,22 @@ impl<'a> Conditions<'a> {
         }
     }
 
-    /// Returns the end of a sentence that offers a rollback. It is empty unless a failed release may be running.
+    /// Returns the end of a sentence that offers a rollback. It is empty unless something else may be running in place
+    /// of the live release.
     fn rollback_hint(&self) -> String {
-        match &self.target_state.good {
-            Some(good) if self.target_state.unconfirmed().is_some() && good.defect().is_none() => {
-                format!("; `belay rollback {}` restores {}", self.target.arguments(), good.describe())
-            }
-            _ => String::new(),
+        let Some(good) = &self.target_state.good else { return String::new() };
+        if good.defect().is_some() {
+            return String::new();
         }
+        let target = self.target.arguments();
+        if self.target_state.unconfirmed().is_some() {
+            return format!("; `belay rollback {target}` restores {}", good.describe());
+        }
+        let is_idle = self.state.ledger.lock_holder(self.target).is_none();
+        if self.target_state.attention.is_some() && is_idle && good.target == *self.target {
+            return format!("; `belay rollback {target} --to {}` restores {}", good.id, good.describe());
+        }
+        String::new()
     }
 
     /// Says what the `observe` script has found on a target whose last deployment was cut off.

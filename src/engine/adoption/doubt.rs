@@ -15,7 +15,12 @@ pub enum Doubt {
     /// The target cannot be observed.
     Unobserved,
     /// Something runs there, and belay has no release of it. `version` is what belay has seen.
-    Unknown { why: String, version: Option<String> },
+    Unknown {
+        why: String,
+        version: Option<String>,
+        /// Whether it has been compared with what Git would deploy at that version, and differs in something else.
+        differs_at_that_version: bool,
+    },
 }
 
 /// What the flags said when a state was first used.
@@ -28,6 +33,15 @@ pub struct FirstStart {
 }
 
 impl Doubt {
+    pub fn unknown(why: String, version: Option<String>) -> Self {
+        Self::Unknown { why, version, differs_at_that_version: false }
+    }
+
+    /// Tells whether `belay adopt` would be refused, whichever version it named.
+    pub fn contradicts_git(&self) -> bool {
+        matches!(self, Self::Unknown { differs_at_that_version: true, .. })
+    }
+
     pub fn seen_version(&self) -> Option<&str> {
         match self {
             Self::Unknown { version, .. } => version.as_deref(),

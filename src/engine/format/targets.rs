@@ -118,6 +118,8 @@ enum DoubtFormat {
         why: String,
         #[serde(rename = "version")]
         version: Option<String>,
+        #[serde(rename = "differs_at_that_version", default, skip_serializing_if = "std::ops::Not::not")]
+        differs_at_that_version: bool,
     },
 }
 stored_as!(Doubt, DoubtFormat);

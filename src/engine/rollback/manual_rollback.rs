@@ -11,8 +11,10 @@ use crate::engine::{Hold, Job, Ledger, Pause, Release, ReleaseStatus, State, Tri
 /// Pauses the target, and starts a run that takes it back to `to`.
 ///
 /// The ledger changes at once, so nothing more is built on the undone releases even while the rollback itself waits
-/// for the lock.
-pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release>], by: String) {
+/// for the lock. `drift` is a note that the target differs from its live release, if it does.
+pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release>], by: String, drift: Option<String>) {
+    let is_live = context.state.ledger.good(&to.target).is_some_and(|live| live.id == to.id);
+    let note = if is_live { drift } else { None };
     let reason = Some(format!("a rollback to {}", to.describe()));
     let pause = Pause { by: by.clone(), reason, at: context.now, is_for_second_name: false };
     operator_actions::pause(context, &to.target, pause);
@@ -28,7 +30,7 @@ pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release
         let failure = Failure::cancelled(format!("cancelled by {by}, for a rollback"));
         operator_actions::cancel_job(&mut holder, failure, CancelMode::SpareRollback);
     }
-    maintenance::submit(context, Trigger::Rollback, to, by, None);
+    maintenance::submit(context, Trigger::Rollback, to, by, note);
 }
 
 /// Makes `to` its target's good release again, and lifts the bars and holds on it.

@@ -17,8 +17,8 @@ use crate::model::catalog::TargetId;
 pub struct Undo {
     /// The release that is being undone, whose `rollback` steps run.
     pub from: Arc<Release>,
-    /// The release to go back to. For a heal or a removal, it is the same release as `from`: the one that is applied
-    /// again, or whose objects are deleted.
+    /// The release to go back to. For a heal, a removal or a rollback to the live release, it is the same release as
+    /// `from`: the one that is applied again, or whose objects are deleted.
     pub to: Arc<Release>,
     /// How the job ends if the rollback works.
     pub outcome: Outcome,

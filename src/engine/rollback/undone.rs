@@ -21,6 +21,10 @@ impl Undone {
     pub(in crate::engine) fn by(job: &Job, origin: &Origin, ledger: &Ledger) -> Option<Self> {
         let undo = job.undo.as_ref()?;
         let from = &undo.from;
+        // The live release is only applied again.
+        if from.id == undo.to.id {
+            return None;
+        }
         // belay also rolls back a rollout that gave way to newer work, and that one may be deployed again.
         let is_by_hand = origin.trigger == Trigger::Rollback && (from.succeeded || ledger.has_bars(&from.target));
         if !is_by_hand && undo.hold.is_none() {

@@ -33,7 +33,8 @@ pub fn submit_healing(context: &mut EventContext, target: &TargetId, drift: Stri
 
 /// Starts a run with one job on the target of the release `of`, for the person `by`.
 ///
-/// The job has no stages yet. [`begin`] chooses them once it has the lock, as the target may change meanwhile.
+/// The job has no stages yet. [`begin`] chooses them once it has the lock, as the target may change meanwhile. A
+/// `note` says that the target has drifted from that release.
 pub fn submit(context: &mut EventContext, trigger: Trigger, of: &Release, by: String, note: Option<String>) {
     let origin = Origin {
         trigger,
@@ -75,6 +76,7 @@ pub fn begin(context: &mut JobContext) {
         return ending::end(context, Outcome::Cancelled, Some(format!("not healed, as {why}")), None);
     }
     let state = context.ledger.targets.get(&target).cloned().unwrap_or_default();
+    let may_differ = state.attention.is_some() || context.job.note.is_some();
     match (trigger, state.unconfirmed_release, state.good) {
         (Trigger::Heal, _, Some(good)) => begin_healing(context, good),
         (Trigger::Remove, Some(last), _) | (Trigger::Remove, None, Some(last)) => {
@@ -82,6 +84,8 @@ pub fn begin(context: &mut JobContext) {
         }
         // By now the release to go back to is the target's good one, and what is running is the unconfirmed one.
         (_, Some(unconfirmed), Some(good)) => undoing::begin(context, unconfirmed, good, Outcome::Succeeded, None),
+        // There is no release to undo, but the target may not be as the good one left it.
+        (_, None, Some(good)) if may_differ => begin_healing(context, good),
         (_, _, good) => {
             let note = good.map(|good| format!("{} is live already, so nothing was applied", good.describe()));
             ending::end(context, Outcome::Succeeded, note, None);

@@ -23,3 +23,18 @@ fn a_release_that_was_replaced_after_the_backup_is_not_healed_to_or_kept() {
     sandbox.belay(&["rollback", "api", "live", "--to", "2"]).failed();
     assert_eq!(sandbox.journal(), NOTHING);
 }
+
+#[test]
+fn a_target_that_has_become_unknown_is_not_called_up_to_date() {
+    let sandbox = Sandbox::with(&[service(FROM_INPUT, OBSERVE), ship("")].concat());
+    let daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    sandbox.belay(&["backup", "../backup.tar"]).ok();
+    run_version(&sandbox, "ship", "7").ok();
+    sandbox.lose_state(daemon);
+
+    sandbox.belay(&["restore", "../backup.tar"]).ok();
+    let _daemon = sandbox.serve_in_doubt(&[]);
+    let why = sandbox.belay(&["why", "api", "live"]).ok();
+    assert_has(&why, "it has no change to deploy, but belay does not know what it runs");
+}

@@ -90,6 +90,26 @@ fn healing_replays_the_scripts_and_stops_if_that_does_not_help() {
     assert_has_all(&target["detail"].to_string(), &["healing failed", "found 0.8 running, not 1"]);
     assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "needs-attention"]);
     assert_eq!(sandbox.journal(), ["1"]);
+
+    assert_has(&sandbox.belay(&["why", "api", "default"]).ok(), "it has no change to deploy, but needs attention");
+    sandbox.shell_in("", "rm stuck");
+    assert_has(&sandbox.belay(&["rollback", "api", "default", "--wait"]).ok(), "rolled back to release 1 (1)");
+    assert_eq!(sandbox.journal(), ["1", "1"]);
+}
+
+#[test]
+fn a_rollback_to_the_live_release_applies_it_only_if_the_target_has_drifted() {
+    let (sandbox, _daemon) = deployed(&[&service("1", READ_VERSION), PIPELINE].concat());
+    let roll_back = || sandbox.belay(&["rollback", "api", "default", "--to", "1", "--wait"]).ok();
+    wait_for_target(&sandbox, "sync", "synced");
+    assert_has(&roll_back(), "release 1 (1) is live already, so nothing was applied");
+    assert_eq!(sandbox.take_journal(), ["1"]);
+
+    set_running(&sandbox, "0.9");
+    wait_for_target(&sandbox, "sync", "out-of-sync");
+    assert_has(&roll_back(), "it had drifted; rolled back to release 1 (1)");
+    assert_eq!(sandbox.journal(), ["1"]);
+    wait_for_target(&sandbox, "sync", "synced");
 }
 
 #[test]

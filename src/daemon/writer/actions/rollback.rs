@@ -97,7 +97,8 @@ impl Rollback {
         acted.notes.push(format!("run {id} rolls {} back to {}", to.target, to.describe()).into());
         acted.notes.extend(notes);
         transaction.audit_target(who, "rollback", &to.target, format!("to {}", to.describe())).run = Some(id);
-        transaction.decide(Event::RollBack { to, undone, bars, by: who.name.clone() });
+        let has_drifted = has_drifted(transaction.daemon, &to.target);
+        transaction.decide(Event::RollBack { to, undone, bars, has_drifted, by: who.name.clone() });
         let Some(wait) = first_wait(transaction.daemon, id) else { return };
         let mut text = format!("run {id} waits for {wait}");
         if let Wait::Approval { .. } = wait {
@@ -124,6 +125,10 @@ fn check_restorable(daemon: &DaemonState, to: &Release) -> Result<(), Rejection>
     Ok(())
 }
 
+fn has_drifted(daemon: &DaemonState, target: &TargetId) -> bool {
+    matches!(daemon.drift.get(target), Some(Ok(found)) if !found.drifted.is_empty())
+}
+
 /// Returns the release that a target most likely runs.
 fn running_release(state: &TargetState) -> Option<&Arc<Release>> {
     state.unconfirmed_release.as_ref().or(state.good.as_ref())
@@ -133,7 +138,10 @@ fn running_release(state: &TargetState) -> Option<&Arc<Release>> {
 fn describe_rollback(daemon: &DaemonState, from: &Release, to: &Release, bars: &[Bar]) -> Result<Vec<Note>, Rejection> {
     let changes = daemon.changes().of_rollback(from, to)?;
     let mut notes: Vec<Note> = changes.iter().take(MOST_CHANGES_SHOWN).map(Note::change).collect();
-    if changes.is_empty() {
+    let is_in_doubt = daemon.state.ledger.targets.get(&to.target).is_some_and(|state| state.attention.is_some());
+    if from.id == to.id && (is_in_doubt || has_drifted(daemon, &to.target)) {
+        notes.push(Note::detail("that is its live release, which is applied again".to_owned()));
+    } else if changes.is_empty() {
         notes.push(Note::detail(format!("belay knows of no difference from {}", from.describe())));
     } else if changes.len() > MOST_CHANGES_SHOWN {
         notes.push(Note::detail(format!("and {} more", changes.len() - MOST_CHANGES_SHOWN)));
@@ -265,6 +273,8 @@ fn previous_releases(
         } else {
             match daemon.rollbacks().destination(target)? {
                 Some(previous) => destinations.push(previous),
+                // What is to be taken back is no release, such as a deployment that was lost with the state.
+                None if state.attention.is_some() => destinations.push(good.clone()),
                 None => notes
                     .push(format!("{target} has no good release from before the last change in {}", good.describe())),
             }

@@ -96,7 +96,7 @@ impl<'a> Findings<'a> {
             Sighting::Matches if candidate.inputs_beyond_sight().is_empty() => None,
             Sighting::Differs { version: Some(version), .. } => {
                 let why = format!("it runs {}, of which belay's state has no release", printable(&version));
-                Some(Doubt::Unknown { why, version: Some(version) })
+                Some(Doubt::unknown(why, Some(version)))
             }
             _ => Some(Doubt::Unobserved),
         };
@@ -112,7 +112,7 @@ impl<'a> Findings<'a> {
 
 /// Decides whether a target can be taken to run what Git has for it.
 pub(super) fn adopt(candidate: Candidate, sighting: Sighting) -> Conclusion {
-    let unknown = |why: String, version| Conclusion::InDoubt(Doubt::Unknown { why, version });
+    let unknown = |why: String, version| Conclusion::InDoubt(Doubt::unknown(why, version));
     match sighting {
         Sighting::Matches => match candidate.inputs_beyond_sight().first() {
             Some(input) => {
@@ -121,6 +121,12 @@ pub(super) fn adopt(candidate: Candidate, sighting: Sighting) -> Conclusion {
             }
             None => Conclusion::Adopted(candidate.adopted_as(Adoption::Observed).into()),
         },
+        Sighting::Differs { version: Some(version), detail }
+            if candidate.release.version() == Some(&version) && candidate.source_of_version().is_some() =>
+        {
+            let why = format!("it is not as Git has it: it runs {}, but {}", printable(&version), printable(&detail));
+            Conclusion::InDoubt(Doubt::Unknown { why, version: Some(version), differs_at_that_version: true })
+        }
         Sighting::Differs { version, detail } => unknown(
             format!("it is not as Git has it: {}", describe_difference(&candidate, version.as_deref(), &detail)),
             version,
@@ -155,7 +161,7 @@ fn judge_without_summary(daemon: &DaemonState, live: Option<Arc<Release>>, sight
         return Conclusion::Settled;
     }
     let why = format!("it runs {}, and belay's state ends with {}", printable(&version), live.describe());
-    Conclusion::InDoubt(Doubt::Unknown { why, version: Some(version) })
+    Conclusion::InDoubt(Doubt::unknown(why, Some(version)))
 }
 
 /// Hands a conclusion to the engine, and logs it if it is news.

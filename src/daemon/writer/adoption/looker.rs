@@ -89,9 +89,10 @@ fn take(inspector: &Inspector, look: Look, round: &mut Cache) -> Looked {
         && let Ok(Sighting::Differs { version: Some(version), .. }) = &result
         && candidate.release.version() != Some(version)
         && let Some(other) = candidate.with_version(version)
-        && let Ok(Sighting::Matches) = compare(inspector, &other, probe.as_ref(), round)
+        && let Ok(sighting @ (Sighting::Matches | Sighting::Differs { .. })) =
+            compare(inspector, &other, probe.as_ref(), round)
     {
-        return Looked { candidate: other, result: Ok(Sighting::Matches) };
+        return Looked { candidate: other, result: Ok(sighting) };
     }
     Looked { candidate, result }
 }

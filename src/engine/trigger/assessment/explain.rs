@@ -18,7 +18,7 @@ impl Assessment<'_> {
     pub fn explain(&self, job: usize) -> String {
         let reason = self.reason(job).unwrap_or_default();
         match &self.statuses[job] {
-            TargetStatus::Done => "is up to date".to_owned(),
+            TargetStatus::Done => self.explain_done(job).to_owned(),
             TargetStatus::Recorded if self.is_adopted(job) => {
                 "was taken to be deployed already, and deploys when it changes".to_owned()
             }
@@ -67,6 +67,16 @@ impl Assessment<'_> {
             }
         }
         reasons
+    }
+
+    /// Git may have nothing new for a target that belay cannot vouch for.
+    fn explain_done(&self, job: usize) -> &'static str {
+        let target = self.plan.jobs[job].target.as_ref();
+        match target.and_then(|target| self.state.ledger.targets.get(target)) {
+            Some(state) if state.attention.is_some() => "has no change to deploy, but needs attention",
+            Some(state) if state.doubt.is_some() => "has no change to deploy, but belay does not know what it runs",
+            _ => "is up to date",
+        }
     }
 
     /// Tells whether belay found the job's target deployed, rather than deploying it.

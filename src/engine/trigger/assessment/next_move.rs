@@ -44,17 +44,22 @@ impl Assessment<'_> {
         let planned = &self.plan.jobs[job];
         let first_stage = &self.plan.nodes[planned.nodes[0]];
         // A new version has to pass the service's earlier stages first.
-        let run = if self.obstacles.before(first_stage).next().is_some() {
+        let run = if planned.promotion.is_some() {
+            commands::force_promotion(target)
+        } else if self.obstacles.before(first_stage).next().is_some() {
             let inputs = commands::required_inputs(ledger, std::slice::from_ref(planned));
-            format!("belay run {} --service {}{inputs}", self.plan.id(), target.service)
+            format!("`belay run {} --service {}{inputs}`", self.plan.id(), target.service)
         } else {
-            commands::run_command(ledger, self.plan, planned, target)
+            format!("`{}`", commands::run_command(ledger, self.plan, planned, target))
         };
         if ledger.doubt(target) == Some(&Doubt::Vacant) {
-            return format!("deploy it with `{run}`");
+            return format!("deploy it with {run}");
         }
         let adopt = commands::adopt_command(ledger, self.plan, planned, target);
-        format!("say what runs with `{adopt}`, or deploy it with `{run}`")
+        if ledger.doubt(target).is_some_and(Doubt::contradicts_git) {
+            return format!("deploy it with {run}, or make it agree with Git and then run `{adopt}`");
+        }
+        format!("say what runs with `{adopt}`, or deploy it with {run}")
     }
 }
 
