@@ -42,6 +42,15 @@ fn it_is_refused_against_what_is_seen_during_a_run_and_for_a_barred_version() {
 }
 
 #[test]
+fn a_script_shows_only_the_version_and_the_answer_claims_no_more() {
+    let sandbox = Sandbox::with(&[service(FROM_INPUT, OBSERVE), ship("")].concat());
+    sandbox.shell_in("", "echo 7 > live");
+    let _daemon = sandbox.serve_in_doubt(&[]);
+    assert_has(&adopt(&sandbox, "live", "7").ok(), "of which belay has seen only the version");
+    assert_has(&detail(&sandbox), "adopted unverified");
+}
+
+#[test]
 fn a_version_in_git_needs_its_commit_which_must_be_in_the_branchs_history() {
     let sandbox = Sandbox::with(&[service("1", ""), ship("")].concat());
     let first = sandbox.shell("git rev-parse --short HEAD");

@@ -83,7 +83,13 @@ pub(super) fn adopt(transaction: &mut Transaction, request: AdoptRequest, who: &
 
         let ledger = &transaction.daemon.state.ledger;
         let Some(live) = ledger.good(&target) else { continue };
-        let evidence = if claim.is_seen { "as belay has seen" } else { "which belay cannot check" };
+        let evidence = if is_verified {
+            "as belay has seen"
+        } else if claim.is_seen {
+            "of which belay has seen only the version"
+        } else {
+            "which belay cannot check"
+        };
         notes.push(format!(
             "{target} runs {} from commit {}, {evidence}",
             live.describe(),
@@ -177,6 +183,12 @@ fn compare(inspector: &Inspector, claim: &mut Claim, request: &AdoptRequest) -> 
         claim.candidate = other;
         sighting = look(inspector, &claim.candidate, claim.probe.as_ref())?;
     }
+    let hint = match &sighting {
+        Sighting::Differs { version: Some(version), .. } if claim.candidate.release.version() == Some(version) => {
+            "make it agree with Git, name the commit that it was deployed from with `--commit`, or deploy it instead"
+        }
+        _ => "correct `--version` or `--commit`, or deploy it instead",
+    };
     let difference = match sighting {
         Sighting::Matches => {
             claim.is_seen = true;
@@ -187,7 +199,7 @@ fn compare(inspector: &Inspector, claim: &mut Claim, request: &AdoptRequest) -> 
         Sighting::Differs { version, detail } => describe_difference(&claim.candidate, version.as_deref(), &detail),
     };
     let message = format!("that is not what {} runs: {difference}", claim.candidate.release.target);
-    Err(RejectionCode::Conflict.because(message, "correct `--version` or `--commit`, or deploy it instead"))
+    Err(RejectionCode::Conflict.because(message, hint))
 }
 
 /// A summary tells what belay last deployed, and a person may have changed that since. So the objects are compared.
