@@ -226,6 +226,7 @@ fn forward_attempt_updates(sender: Sender<Message>) -> impl Fn(AttemptId, Attemp
         let message = match update {
             AttemptUpdate::Report(report) => Message::Finished(attempt, report),
             AttemptUpdate::Stall(stall) => Message::Stalled(attempt, stall),
+            AttemptUpdate::ChangedFiles => Message::ChangedFiles(attempt),
         };
         let _ = sender.send(message);
     }

@@ -224,6 +224,11 @@ impl<'a> Attempt<'a> {
         (self.runner.deliver)(self.id, AttemptUpdate::Stall(stall));
     }
 
+    /// Tells the daemon that the target's files in the state folder now hold something that nothing else does.
+    pub fn report_changed_files(&self) {
+        (self.runner.deliver)(self.id, AttemptUpdate::ChangedFiles);
+    }
+
     /// Waits while the disk is full, and moves the deadline by as long.
     ///
     /// A step that failed for lack of space would hold its target, although nothing is wrong with its commit.

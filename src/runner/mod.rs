@@ -82,6 +82,8 @@ pub enum AttemptUpdate {
     Report(Report),
     /// Why the attempt makes no progress, or `None` once it does again.
     Stall(Option<Stall>),
+    /// It has written files of its target that the record in Git should have before it ends.
+    ChangedFiles,
 }
 
 /// Runs attempts on this machine, for a daemon or for a delegate.

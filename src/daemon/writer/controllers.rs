@@ -178,6 +178,13 @@ impl Controllers {
                 self.adoptions.take_results(transaction, results, source)?;
             }
             Message::Stalled(attempt, stall) => transaction.decide(Event::Stalled(attempt, stall)),
+            Message::ChangedFiles(attempt) => {
+                let id = attempt.workspace.job;
+                let job = transaction.daemon.state.runs.get(&id.run).and_then(|run| run.jobs.get(id.index));
+                if let Some(target) = job.and_then(|job| job.work.target.clone()) {
+                    transaction.unrecorded().note_target(&target);
+                }
+            }
             Message::Sent(message, result) => {
                 let daemon = &transaction.daemon;
                 let state = transaction.outbox.record_try(&daemon.store, *message, result, daemon.now)?;

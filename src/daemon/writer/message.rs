@@ -25,6 +25,8 @@ pub(crate) enum Message {
     OtherListed(String, Result<Listing, SourceError>),
     Finished(AttemptId, Report),
     Stalled(AttemptId, Option<Stall>),
+    /// The attempt has written files of its target that the record should have.
+    ChangedFiles(AttemptId),
     /// An image's tags in its registry.
     Tags(Box<Watch>, Result<Vec<String>, PollError>),
     /// How a target compares with its cluster, by the number of its watch.

@@ -46,6 +46,8 @@ struct LaunchFormat {
     restores_secrets: bool,
     #[serde(rename = "undone", default, skip_serializing_if = "Option::is_none")]
     undone: Option<Undone>,
+    #[serde(rename = "follows_unfinished_rollout", default, skip_serializing_if = "std::ops::Not::not")]
+    follows_unfinished_rollout: bool,
     #[serde(rename = "is_retried_after_outage", default)]
     is_retried_after_outage: bool,
     #[serde(rename = "health_checks", default, skip_serializing_if = "HealthChecks::is_empty")]

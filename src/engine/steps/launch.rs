@@ -41,6 +41,8 @@ pub struct Launch {
     pub restores_secrets: bool,
     /// For a restore, what is not to be deployed again.
     pub undone: Option<Undone>,
+    /// Whether the step's release is deployed over a rollout that has given way, or was cut off with the state.
+    pub follows_unfinished_rollout: bool,
     /// Whether the engine tries it again after an outage, so that it need not wait for its infrastructure itself.
     pub is_retried_after_outage: bool,
     /// The repository's rules for health, as they are when the step starts.
@@ -193,6 +195,7 @@ impl Launch {
             stall: record.stall.clone(),
             health_checks: ledger.health_checks.get(&origin.git_ref),
             is_confirmed: job.is_confirmed,
+            follows_unfinished_rollout: job.release.as_ref().is_some_and(|own| own.taken_over.is_some()),
             is_retried_after_outage: outages::is_waited_out(job, at),
             is_healing: origin.trigger == Trigger::Heal,
             restores_secrets: job.undo.as_ref().is_some_and(|undo| undo.restores_secrets),

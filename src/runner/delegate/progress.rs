@@ -42,6 +42,8 @@ impl AttemptState {
                 self.synced_files = None;
             }
             AttemptUpdate::Stall(stall) => self.stall = stall,
+            // They are still on the delegate.
+            AttemptUpdate::ChangedFiles => {}
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::base::expr::{Datum, SecretUnavailable, Secrets};
 use crate::base::snapshot::{Objects, Tree};
 use crate::engine::{Launch, ReleaseId, StageContext};
 use crate::model::entities::{Stage, Step, unscoped};
-use crate::runner::{Resources, Trees};
+use crate::runner::{Attempt, Resources, Trees};
 use crate::steps::kubernetes::ownership::claims::Claims;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::system::cluster::{Access, AccessError};
@@ -36,6 +36,8 @@ pub struct Host<'a> {
     pub tools: Tools<'a>,
     /// The release that the step is part of, which keeps the files that are downloaded for it.
     pub own_release: Option<ReleaseId>,
+    /// The attempt that the step is run in, if it is.
+    pub attempt: Option<&'a Attempt<'a>>,
 }
 
 /// The step whose inputs a renderer evaluates.
@@ -63,6 +65,14 @@ impl<'a> Host<'a> {
             claims: &CLAIMS,
             tools: resources.tools.clone(),
             own_release: None,
+            attempt: None,
+        }
+    }
+
+    /// Has the record in Git take the target's inventory and the release's folder now, and not only with the result.
+    pub(super) fn ask_to_record_files(&self) {
+        if let Some(attempt) = self.attempt {
+            attempt.report_changed_files();
         }
     }
 

@@ -47,7 +47,8 @@ impl StepRunner for KubernetesRunner {
         let scratch = attempt.folder.join("scratch");
         remove_all(&scratch)?;
         let tools = Tools { scratch, private: &secrets.folder, lock: Some(&lock), observer: &log };
-        let host = Host { own_release: own_release(launch), ..Host::new(&attempt.resources(tools)) };
+        let host =
+            Host { own_release: own_release(launch), attempt: Some(attempt), ..Host::new(&attempt.resources(tools)) };
         let mut report = attempt::run(launch, &host, &attempt.folder.join("journal"));
         let _ = remove_all(&secrets.folder);
         if let Report::Succeeded(outputs) | Report::Unhealthy { outputs, .. } = &mut report {

@@ -6,6 +6,7 @@ mod applying;
 mod chart;
 mod confinement;
 mod crashes;
+mod cut_off;
 mod delegated;
 mod drift;
 mod example;

@@ -5,10 +5,11 @@ use serde_json::json;
 use super::change::{Change, DryRunOutcome};
 use super::{FirstFault, dry_run, ends_all_work, explain_refusal, plan, survey};
 use crate::model::manifest::diff::is_terminating;
-use crate::model::manifest::{CONFIG_HASH, Object, text};
+use crate::model::manifest::{CONFIG_HASH, Key, Object, text};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::guard;
-use crate::steps::kubernetes::ownership::Ownership;
+use crate::steps::kubernetes::ownership::{Ownership, annotated_owner};
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::record::{Entry, Record};
@@ -35,8 +36,9 @@ impl<'a> Writer<'a> {
     /// Notes the objects in the inventory, and makes the step's namespace if they need it.
     pub fn enlist(&mut self, changes: &[Change]) -> Fallible<()> {
         self.journal.begin_changes()?;
+        let mut taken_over = Vec::new();
         if self.step.is_deploying() {
-            self.note_takeovers(changes)?;
+            taken_over = self.note_takeovers(changes)?;
             self.inventory.note_unsettled(self.step.release());
         }
         for change in changes {
@@ -45,8 +47,14 @@ impl<'a> Writer<'a> {
             if !hash_on_workload.is_empty() {
                 self.inventory.note_found_config_hash(&change.key(), hash_on_workload);
             }
+            if taken_over.contains(&change.key()) && self.is_left_by_lost_rollout(change) {
+                self.inventory.note_original_lost(&change.key());
+            }
         }
         self.inventory.save(self.step)?;
+        if !taken_over.is_empty() {
+            self.step.host().ask_to_record_files();
+        }
 
         if plan::needs_namespace(changes, self.step.namespace()) {
             make_namespace(self.step)?;
@@ -55,14 +63,25 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Keeps a copy of each object that was there before belay, for a rollback to put back.
-    fn note_takeovers(&mut self, changes: &[Change]) -> Fallible<()> {
+    /// Keeps a copy of each object that was there before belay, for a rollback to put back. Returns their keys.
+    fn note_takeovers(&mut self, changes: &[Change]) -> Fallible<Vec<Key>> {
         let found = plan::takeovers(self.inventory, self.step.release(), self.record.own_work().taken_over(), changes);
-        if found.is_empty() {
-            return Ok(());
+        let keys = found.iter().map(Object::key).collect();
+        if !found.is_empty() {
+            self.record.note_taken_over(found);
+            self.record.save(self.step)?;
         }
-        self.record.note_taken_over(found);
-        self.record.save(self.step)
+        Ok(keys)
+    }
+
+    /// Tells whether an object that this state has never applied is as the rollout before this one has left it.
+    fn is_left_by_lost_rollout(&self, change: &Change) -> bool {
+        let Some(live) = change.lasting() else { return false };
+        let is_marked = match &change.entry().helm {
+            Some(release) => HelmRelease::owning(live).as_ref() == Some(release),
+            None => annotated_owner(live) == Some(self.inventory.owner()),
+        };
+        self.step.launch().follows_unfinished_rollout && is_marked
     }
 
     /// Writes the changes in their order, and stops at the first that fails.

@@ -31,9 +31,16 @@ pub fn as_found(step: &StepContext, item: &Item) -> Fallible<Option<Object>> {
     Ok(record.into_taken_over().into_iter().find(|object| object.key() == *item.key()))
 }
 
+pub fn explain_unknown_original(item: &Item) -> String {
+    format!("{} is left as it is, as what was there before belay changed it is not known", item.key())
+}
+
 fn give_back_one(step: &StepContext, state: &mut StepState, item: &Item) -> Fallible<()> {
     let key = item.key();
-    let Some(before) = as_found(step, item)? else { return Ok(()) };
+    let Some(before) = as_found(step, item)? else {
+        state.outputs_mut().report_left_as_is(step, &explain_unknown_original(item));
+        return Ok(());
+    };
     if before.is("Job") {
         return Ok(());
     }

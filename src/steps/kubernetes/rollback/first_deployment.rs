@@ -23,15 +23,52 @@ pub fn has_takeover_to_undo(step: &StepContext, inventory: &Inventory) -> bool {
     is_first && inventory.items().iter().any(|item| item.was_adopted && !item.key().holds_data())
 }
 
-/// A deployment that took nothing over is left standing, as there is nothing better to go back to.
+/// A deployment that took nothing over is left standing, as there is nothing better to go back to. So is one that
+/// can be put back only in part.
 pub fn undo_takeover(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     if !has_takeover_to_undo(step, state.inventory()) {
+        return Ok(());
+    }
+    let mut is_all_known = true;
+    for item in state.inventory().items() {
+        if has_lost_original(step, state.inventory(), item)? {
+            step.say(&adopted::explain_unknown_original(item));
+            is_all_known = false;
+        }
+    }
+    if !is_all_known {
         return Ok(());
     }
     let helm_releases = state.inventory().helm_releases();
     undo(step, state, &helm_releases)?;
     state.outputs_mut().publish(PUT_BACK, true);
     state.save_inventory(step)
+}
+
+/// Tells whether an object was taken over, and what it was before has gone with a lost state.
+fn has_lost_original(step: &StepContext, inventory: &Inventory, item: &Item) -> Fallible<bool> {
+    if !item.was_adopted || item.first == NO_RELEASE {
+        return Ok(false);
+    }
+    if !item.is_original_lost && adopted::as_found(step, item)?.is_some() {
+        return Ok(false);
+    }
+    // Helm keeps its own history in the cluster.
+    let Some(release) = &item.helm else { return Ok(true) };
+    Ok(revision_before_belay(&history::list(step.api(), release)?, inventory, release).is_none())
+}
+
+/// Returns the last revision of a Helm release that has succeeded, and that this state has not made.
+fn revision_before_belay<'a>(
+    revisions: &'a [HelmRevision],
+    inventory: &Inventory,
+    release: &HelmRelease,
+) -> Option<&'a HelmRevision> {
+    // A state that has been lost may have made revisions too.
+    let read_back = inventory.chart(release).and_then(|chart| chart.revisions.get(&NO_RELEASE)).copied();
+    let was_there_before =
+        |revision: &HelmRevision| revision.owner_label().is_empty() || Some(revision.number) == read_back;
+    revisions.iter().rfind(|revision| was_there_before(revision) && revision.has_succeeded())
 }
 
 /// Puts back all that the inventory has taken over, and deletes all that it has added. Those of `helm_releases` that
@@ -48,13 +85,7 @@ pub fn undo(step: &StepContext, state: &mut StepState, helm_releases: &BTreeSet<
 /// release did not have before stays in the inventory.
 fn give_release_back(step: &StepContext, state: &mut StepState, release: &HelmRelease) -> Fallible<()> {
     let revisions = history::list(step.api(), release)?;
-    // A state that has been lost may have made revisions too.
-    let read_back = state.inventory().chart(release).and_then(|chart| chart.revisions.get(&NO_RELEASE)).copied();
-    let was_there_before =
-        |revision: &HelmRevision| revision.owner_label().is_empty() || Some(revision.number) == read_back;
-    let Some(found) = revisions.iter().rfind(|revision| was_there_before(revision) && revision.has_succeeded()) else {
-        return Ok(());
-    };
+    let Some(found) = revision_before_belay(&revisions, state.inventory(), release) else { return Ok(()) };
     let mut returning = Vec::new();
     let mut added = Vec::new();
     for item in state.inventory().items_in(release) {

@@ -126,8 +126,6 @@ fn as_found(item: Item, live: &Value) -> Item {
     Item {
         uid: Some(text(&live["metadata"]["uid"]).to_owned()),
         part: if is_false_canary { Part::Main } else { item.part },
-        // What it was before belay took it over is kept only in the state that is gone.
-        was_adopted: false,
         is_unmarked: false,
         ..item
     }

@@ -48,6 +48,7 @@ fn item(name: &str) -> Item {
         first: 1,
         last: 1,
         was_adopted: false,
+        is_original_lost: false,
         is_unmarked: false,
         applier: applier("ship", "manifests"),
         found_config_hash: None,

@@ -76,6 +76,11 @@ impl Renumbering {
         }
     }
 
+    /// Tells whether the copy was written during a target's first deployment, which nothing has ended since.
+    fn is_of_first_deployment(&self) -> bool {
+        self.live.is_none() && self.same.is_none()
+    }
+
     /// Returns what a failure would go back to, with the Helm revision that holds it.
     fn live_revision(&self, chart: &ChartHistory) -> Option<(ReleaseId, u64)> {
         let (_, revision) = chart.revisions.range(..=self.same?).next_back()?;
@@ -141,9 +146,21 @@ impl Inventory {
         let last = numbers.translate(theirs.last);
         match self.item_mut(theirs.key()) {
             Some(own) => {
-                *own = Item { first: own.first, last: last.max(own.last), was_adopted: own.was_adopted, ..theirs }
+                *own = Item {
+                    first: own.first,
+                    last: last.max(own.last),
+                    was_adopted: own.was_adopted,
+                    is_original_lost: own.is_original_lost,
+                    ..theirs
+                }
             }
-            None => self.items.push(Item { first, last, ..theirs }),
+            None => {
+                // What it was before belay took it over is kept only in the state that is gone. A rollback cannot put
+                // that back, and must not take the object for one that belay has added.
+                let was_adopted = theirs.was_adopted && numbers.live.is_some_and(|live| first > live);
+                let is_original_lost = theirs.was_adopted && numbers.is_of_first_deployment();
+                self.items.push(Item { first, last, was_adopted, is_original_lost, ..theirs });
+            }
         }
     }
 

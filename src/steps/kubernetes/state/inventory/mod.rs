@@ -82,6 +82,9 @@ pub struct Item {
     pub last: ReleaseId,
     /// Whether the object was there before the first.
     pub was_adopted: bool,
+    /// Whether a deployment that was cut off had changed it before the first, so that it was not found as it once was.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_original_lost: bool,
     /// Whether it came with `--adopt`, and has yet to be annotated.
     pub is_unmarked: bool,
     pub applier: Applier,
@@ -387,6 +390,7 @@ impl Inventory {
     fn replace_item(&mut self, entry: &Entry, exists: bool, by: ReleaseId) -> Item {
         let address = Address::of(&entry.object);
         let earlier = self.items.extract_if(.., |item| *item.key() == address.key).last();
+        let is_original_lost = exists && earlier.as_ref().is_some_and(|earlier| earlier.is_original_lost);
         let (first, was_adopted, found_config_hash) = match earlier {
             Some(earlier) if exists && !earlier.is_older_than_state(by) => {
                 (earlier.first, earlier.was_adopted, earlier.found_config_hash)
@@ -402,6 +406,7 @@ impl Inventory {
             first,
             last: by,
             was_adopted,
+            is_original_lost,
             is_unmarked: false,
             applier: entry.applier.clone(),
             found_config_hash,
@@ -411,6 +416,12 @@ impl Inventory {
     pub fn note_uid(&mut self, key: &Key, uid: &str) {
         if let Some(item) = self.item_mut(key) {
             item.uid = Some(uid.to_owned());
+        }
+    }
+
+    pub fn note_original_lost(&mut self, key: &Key) {
+        if let Some(item) = self.item_mut(key) {
+            item.is_original_lost = true;
         }
     }
 
