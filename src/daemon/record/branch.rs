@@ -58,6 +58,11 @@ pub trait Branch: Send {
 
     fn commit(&self, id: &str) -> Result<BranchCommit, BranchError>;
 
+    /// Lists the fetched parents of a commit after its first. belay itself makes no merges.
+    fn merged_parents(&self, _id: &str) -> Result<Vec<String>, BranchError> {
+        Ok(Vec::new())
+    }
+
     /// Lists the path of everything in a tree that is not a folder.
     fn list(&self, tree: &str) -> Result<Vec<String>, BranchError>;
 

@@ -3,6 +3,8 @@
 //! Each of belay's messages ends with the ids of its commit's tree and parent, so a commit that was amended or copied is
 //! noticed. With an age key it also signs those ids. Whoever may push to the branch could otherwise have a rebuilt daemon run their scripts.
 
+use std::collections::BTreeSet;
+
 use super::branch::{Branch, BranchCommit};
 use super::format::{FORMAT, Header};
 use super::{RecordError, layout};
@@ -14,7 +16,7 @@ const TREE_TRAILER: &str = "Belay-Tree: ";
 const PARENT_TRAILER: &str = "Belay-Parent: ";
 const NO_PARENT: &str = "none";
 const SIGNATURE_TRAILER: &str = "Belay-Signature: ";
-/// How many commits by others are passed over in the search for belay's last one.
+/// How many commits by others in a row are passed over in the search for belay's last one.
 const MOST_EDITS: usize = 40;
 
 /// belay's last commit on the branch.
@@ -43,27 +45,45 @@ fn signed_text(tree: &str, parent: &str) -> Vec<u8> {
 }
 
 /// Looks back from the branch's tip for the last commit that belay has written.
+///
+/// Both sides of a merge are searched. After a `git pull` in an old clone, the first parent leads to an old commit.
 pub fn find_last(branch: &dyn Branch, tip: &str, key: Option<&LastingKey>) -> Result<Found, RecordError> {
-    let mut commit = branch.commit(tip)?;
+    let mut own_commits = Vec::new();
     let mut edit = None;
+    let mut generation = BTreeSet::from([tip.to_owned()]);
     for _ in 0..MOST_EDITS {
-        // The oldest commit of a shallow copy has no parent to compare.
-        if trailer(&commit, TREE_TRAILER) == Some(&commit.tree)
-            && let Some(parent) = trailer(&commit, PARENT_TRAILER)
-            && commit.parent.as_deref().is_none_or(|actual| actual == parent)
-        {
-            let is_verified = match (key, trailer(&commit, SIGNATURE_TRAILER)) {
-                (Some(key), Some(signature)) => key.has_signed(&signed_text(&commit.tree, parent), signature),
-                (None, None) => true,
-                (Some(_), None) | (None, Some(_)) => false,
-            };
-            return Ok(Found { header: read_header(branch, &commit.tree)?, commit, is_verified, edit });
+        for id in std::mem::take(&mut generation) {
+            let commit = branch.commit(&id)?;
+            if let Some(parent) = sealed_parent(&commit) {
+                let is_verified = is_verified(&commit, parent, key);
+                let header = read_header(branch, &commit.tree)?;
+                own_commits.push(Found { header, commit, is_verified, edit: edit.clone() });
+                continue;
+            }
+            edit.get_or_insert_with(|| format!("commit {} by {}", short(&commit.id), printable(&commit.author)));
+            generation.extend(commit.parent);
+            generation.extend(branch.merged_parents(&id)?);
         }
-        edit.get_or_insert_with(|| format!("commit {} by {}", short(&commit.id), printable(&commit.author)));
-        let Some(parent) = &commit.parent else { break };
-        commit = branch.commit(parent)?;
     }
-    Err(RecordError::NotARecord)
+    let newest = own_commits.into_iter().max_by_key(|found| (found.header.claim.number, found.header.revision));
+    newest.ok_or(RecordError::NotARecord)
+}
+
+/// Returns the parent that a commit's message names, if the message names the commit's own tree and parent.
+fn sealed_parent(commit: &BranchCommit) -> Option<&str> {
+    let tree = trailer(commit, TREE_TRAILER)?;
+    let parent = trailer(commit, PARENT_TRAILER)?;
+    // The oldest commit of a shallow copy has no parent to compare.
+    let is_sealed = tree == commit.tree && commit.parent.as_deref().is_none_or(|actual| actual == parent);
+    is_sealed.then_some(parent)
+}
+
+fn is_verified(commit: &BranchCommit, parent: &str, key: Option<&LastingKey>) -> bool {
+    match (key, trailer(commit, SIGNATURE_TRAILER)) {
+        (Some(key), Some(signature)) => key.has_signed(&signed_text(&commit.tree, parent), signature),
+        (None, None) => true,
+        (Some(_), None) | (None, Some(_)) => false,
+    }
 }
 
 /// Only the last paragraph counts, as the rest of a message quotes outside text.

@@ -103,6 +103,23 @@ fn an_empty_state_is_rebuilt_from_what_belay_wrote_and_not_from_an_edit() {
     assert_eq!(sandbox.journal(), ["staging 7.4 2"]);
 }
 
+#[test]
+fn an_edit_that_is_merged_in_an_old_clone_hides_none_of_belays_commits() {
+    let sandbox = with_record(SHOP);
+    let daemon = serve(&sandbox, &["--fresh"]);
+    sandbox.shell_in("", "git clone -qb belay/record record.git old");
+    release(&sandbox, "7.4").ok();
+    recorded(&sandbox);
+    lose_state(&sandbox, daemon);
+    sandbox.shell_in(
+        "old",
+        "touch NOTES; git add NOTES; git commit -qm notes; git pull -q --no-rebase --no-edit; git push -q",
+    );
+
+    let _daemon = serve(&sandbox, &[]);
+    assert_eq!(targets(&sandbox.settle())[1], "api staging live 7.4");
+}
+
 /// Changes the record as belay itself might have, with the lines that name the tree and the parent, and with no signature.
 fn rewrite_record(sandbox: &Sandbox, script: &str) {
     let message = r#"-m later -m "Belay-Tree: $(git add -A && git write-tree)

@@ -128,6 +128,13 @@ impl LocalCopy {
         })
     }
 
+    pub fn merged_parents(&self, id: &str) -> Result<Vec<String>, CopyError> {
+        let repository = self.open()?;
+        let commit = repository.find_commit(parse_id(&repository, id)?).map_err(CopyError::damaged)?;
+        let fetched = commit.parent_ids().skip(1).filter(|parent| repository.has_object(parent));
+        Ok(fetched.map(|parent| parent.detach().to_string()).collect())
+    }
+
     pub fn write_tree(&mut self, base: Option<&str>, changes: &FileChanges) -> Result<ObjectId, CopyError> {
         let mut removed = Vec::new();
         let mut paths = Vec::new();

@@ -228,6 +228,10 @@ impl Branch for RemoteBranch {
         self.copy.commit(id).map_err(|error| self.copy_error(&error))
     }
 
+    fn merged_parents(&self, id: &str) -> Result<Vec<String>, BranchError> {
+        self.copy.merged_parents(id).map_err(|error| self.copy_error(&error))
+    }
+
     fn list(&self, tree: &str) -> Result<Vec<String>, BranchError> {
         self.with_tree(tree, trees::list)
     }
