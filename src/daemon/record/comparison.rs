@@ -75,14 +75,15 @@ pub fn decide(state: &StateFacts, found: Option<&Found>) -> Decision {
 
     let is_own_folder = header.claim.holder == link.holder;
     if header.claim.number < link.claim || is_own_folder && header.revision < link.written {
-        return overwrite(
-            state,
-            found,
-            Some("the record's branch has been set back, so belay writes it again".to_owned()),
-        );
+        // Another daemon may have been rebuilt from what was left, and have gone on from there.
+        if !is_own_folder && state.claim.is_none() && header.changed_at > link.changed_at {
+            return Decision::Refuse(RecordError::Diverged);
+        }
+        let warning = "the record's branch has been set back, so belay writes it again".to_owned();
+        return overwrite(state, found, Some(warning));
     }
     // Another folder has held the record since, or this one is an old copy of itself, such as a backup.
-    if !is_own_folder || header.revision > link.revision {
+    if !is_own_folder || is_ahead_of(header, link) {
         return if has_all_of(state, header) { rebuild(state, found) } else { Decision::Refuse(RecordError::Diverged) };
     }
 
@@ -91,6 +92,15 @@ pub fn decide(state: &StateFacts, found: Option<&Found>) -> Decision {
         return Decision::InStep;
     }
     overwrite(state, found, edit_warning(found))
+}
+
+/// Tells whether a record that this folder has claimed holds a change that the state lacks.
+fn is_ahead_of(header: &Header, link: &Link) -> bool {
+    // Another folder counts on from `written`, so its changes may have numbers that this state has used too. This folder
+    // has the claim all the same if its rebuild was cut off. Only the time of the last change tells the two apart.
+    let has_change_of_another =
+        !link.has_unrecorded_changes() && header.revision > link.written && header.changed_at != link.changed_at;
+    header.revision > link.revision || has_change_of_another
 }
 
 /// Tells whether a record that has gone on from a state is sure to have every change of that state.
@@ -279,6 +289,31 @@ mod tests {
             case.write_record(50, 50);
         };
         assert_eq!(decision_after(backup_was_made_before_a_push), "Rebuild");
+    }
+
+    #[test]
+    fn a_rebuild_that_was_cut_off_after_its_claim_is_repeated() {
+        let after_a_change_to_no_file = |record_changed_at| {
+            decision_after(|case| {
+                case.change_state(11);
+                case.link.acknowledge(11);
+                case.write_record(11, record_changed_at);
+                case.found.header.claim.number = 4;
+            })
+        };
+        assert_eq!(after_a_change_to_no_file(20), "Rebuild");
+        assert_eq!(after_a_change_to_no_file(11), "InStep");
+    }
+
+    #[test]
+    fn a_record_that_has_gone_on_after_it_was_set_back_is_not_written_over() {
+        let rebuilt_from_an_early_commit = |case: &mut Case| {
+            case.link.claim = 5;
+            case.write_record(4, 4);
+            case.claim_elsewhere();
+            case.write_record(6, 50);
+        };
+        assert_eq!(decision_after(rebuilt_from_an_early_commit), "Diverged");
     }
 
     #[test]
