@@ -126,7 +126,7 @@ fn overwrite(state: &StateFacts, found: &Found, warning: Option<String>) -> Deci
     let has_other_key = found.header.key.as_ref().is_some_and(|key| !state.keys.contains(key));
     // After a rebuild that a person has vouched for, the lost key is still named, and this daemon's has signed.
     if has_other_key && !is_trusted(state, found) {
-        return Decision::Refuse(RecordError::OtherKey { commit: short(&found.commit.id).to_owned() });
+        return Decision::Refuse(RecordError::OtherKey { commit: found.commit.id.clone() });
     }
     Decision::Overwrite { warning }
 }
@@ -136,13 +136,18 @@ fn rebuild(state: &StateFacts, found: &Found) -> Decision {
         return Decision::Refuse(RecordError::StateIsBehind);
     }
     if !is_trusted(state, found) {
-        return Decision::Refuse(RecordError::unverified(short(&found.commit.id), !state.keys.is_empty()));
+        return Decision::Refuse(RecordError::unverified(&found.commit.id, !state.keys.is_empty()));
     }
     Decision::Rebuild { warning: edit_warning(found) }
 }
 
 fn is_trusted(state: &StateFacts, found: &Found) -> bool {
-    found.is_verified || state.trusted_commit.is_some_and(|trusted| short(trusted) == short(&found.commit.id))
+    found.is_verified || state.trusted_commit.is_some_and(|trusted| names_commit(trusted, &found.commit.id))
+}
+
+/// Every digit that was given counts, since anyone can make a commit whose first few are the same.
+fn names_commit(given: &str, id: &str) -> bool {
+    id.starts_with(given) && given.len() >= short(id).len()
 }
 
 fn edit_warning(found: &Found) -> Option<String> {
@@ -351,6 +356,12 @@ mod tests {
             case.found.is_verified = false;
         };
         assert_eq!(decision_after(of_other_key), "OtherKey");
+    }
+
+    #[test]
+    fn trust_in_one_commit_covers_no_other_that_starts_alike() {
+        let given = ["c0ffee12", "c0ffee1", "c0ffee13", "c0f", ""];
+        assert_eq!(given.map(|given| names_commit(given, "c0ffee12")), [true, true, false, false, false]);
     }
 
     #[test]

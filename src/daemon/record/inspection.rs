@@ -6,7 +6,6 @@ use std::path::Path;
 use super::branch::Branch;
 use super::contents::Files;
 use super::{Claim, RecordError, TargetOverview, layout, seal};
-use crate::base::snapshot::short;
 use crate::base::time::Time;
 use crate::daemon::git::SourceConfig;
 use crate::daemon::store::recorded_settings::MANUAL_FREEZES;
@@ -54,7 +53,7 @@ pub fn check_readable(
         project.check(source, mirrors)?;
     }
     if !found.is_verified {
-        return Err(RecordError::unverified(short(&found.commit.id), key.is_some()));
+        return Err(RecordError::unverified(&found.commit.id, key.is_some()));
     }
     Files::list(branch, &found)?.contents(key)?;
     Ok(Some(found.header.claim))
