@@ -170,6 +170,18 @@ mod needs_root {
         check_round_trip(&sandbox, serve_command(&sandbox, ".").env_remove("HOME"));
         assert_eq!(sandbox.shell("find . ! -user 65534"), "");
     }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn another_users_hooks_do_not_see_the_daemons_variables() {
+        let sandbox = with_empty_record();
+        sandbox.add_program("pre-receive", "env > seen");
+        sandbox.shell_in("", "mkdir -p record.git/hooks; mv bin/pre-receive record.git/hooks");
+        sandbox.shell_in("", "chmod 755 .; chown -R 65534:65534 record.git");
+        let mut command = serve_command(&sandbox, &sandbox.text("record.git"));
+        Output::of(command.arg("--once").env("AWS_SECRET_ACCESS_KEY", "hunter22")).ok();
+        assert!(!sandbox.read("record.git/seen").contains("hunter22"));
+    }
 }
 
 mod needs_sshd {

@@ -22,6 +22,10 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// The user's settings that say how to reach a remote. No other has any effect on the record.
 const REACHING_SETTINGS: &str = r"^(credential\.|url\..*\.insteadof$|http\.(.*\.)?(proxy|extraheader|sslcainfo)$)";
 
+/// All that a repository's owner gets to see of the daemon's environment, which may hold credentials.
+const VARIABLES_FOR_OWNER: [&str; 6] =
+    ["PATH", "LC_ALL", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_PROTOCOL", "MALLOC_TOP_PAD_"];
+
 pub(super) struct Transport {
     location: String,
     credentials: Credentials,
@@ -217,7 +221,10 @@ pub fn receive_pack_as_owner(repository: &Path) -> io::Error {
     };
     let mut command = Command::new("git");
     command.arg("receive-pack").arg(repository).uid(owner.uid()).gid(owner.gid());
-    command.env("GIT_CONFIG_GLOBAL", "/dev/null").env_remove("HOME").env_remove("XDG_CONFIG_HOME").current_dir("/");
+    command.env_clear().env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir("/");
+    for name in VARIABLES_FOR_OWNER {
+        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    }
     let error = command.exec();
     if error.kind() != io::ErrorKind::PermissionDenied {
         return error;
