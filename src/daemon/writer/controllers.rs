@@ -92,9 +92,10 @@ impl Controllers {
         committed
     }
 
-    /// Stops every trigger for good.
-    pub fn fence(&mut self) {
+    /// Stops every trigger, and the watching of targets, for good.
+    pub fn fence(&mut self, daemon: &mut DaemonState) {
         self.is_fenced = true;
+        self.drift.disconnect(daemon);
         self.schedules = Schedules::default();
         self.promotions = Promotions::default();
     }

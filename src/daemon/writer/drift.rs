@@ -28,7 +28,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(900);
 /// The writer's end of the drift watcher.
 #[derive(Default)]
 pub(super) struct DriftController {
-    /// `None` with `--once`, which compares nothing.
+    /// `None` with `--once`, which compares nothing, and once the daemon is fenced.
     watcher: Option<Sender<Watched>>,
     /// A target gets a new number after any work on it, so a finding from before that work is ignored.
     watch_numbers: HashMap<TargetId, u64>,
@@ -61,6 +61,16 @@ impl HealStreak {
 impl DriftController {
     pub fn connect(&mut self, watcher: Sender<Watched>) {
         self.watcher = Some(watcher);
+    }
+
+    /// Ends the watcher and its scripts. What it has found is withdrawn, as it would soon be untrue.
+    pub fn disconnect(&mut self, daemon: &mut DaemonState) {
+        if self.watcher.take().is_none() {
+            return;
+        }
+        for target in self.watch_numbers.keys() {
+            daemon.drift.insert(target.clone(), Err("this daemon has lost its record".to_owned()));
+        }
     }
 
     pub fn has_stale_watches(&self) -> bool {

@@ -246,7 +246,7 @@ impl Writer {
 
         let mode = self.recorder.as_ref().map_or(Mode::Working, Recorder::mode);
         if mode == Mode::Fenced {
-            self.controllers.fence();
+            self.controllers.fence(&mut self.daemon);
         }
         let events = mode.admit(events);
         for event in &events {

@@ -39,6 +39,30 @@ fn the_older_daemon_starts_nothing_more_and_takes_over_again_when_it_is_restarte
 }
 
 #[test]
+fn the_older_daemon_ends_its_observe_scripts_and_no_longer_says_that_a_target_is_in_sync() {
+    let sandbox = with_record(
+        r#"#- all.yaml
+service:
+  name: api
+  observe:
+    script: if rm "$SANDBOX/hang" 2>/dev/null; then note $$; hold never; fi; cat "$SANDBOX/running" || true
+    timeout: 1h
+---
+pipeline: {name: ship, on: push, service: api, stages: [{steps: ['echo "$BELAY_COMMIT" > "$SANDBOX/running"']}]}
+"#,
+    );
+    let _older = serve(&sandbox, &["--drift-interval", "100ms"]);
+    sandbox.wait_for_status("a comparison", |status| status["targets"][0]["sync"] == "synced");
+    fs::write(sandbox.path("hang"), "").unwrap();
+    sandbox.wait_for_notes(1);
+
+    let _newer = start_second(&sandbox);
+    sandbox.wait_for_problem("a newer daemon");
+    assert_eq!(sandbox.json(&["status"])["targets"][0]["sync"], "unknown");
+    wait_until("the script to end", || !is_alive(&sandbox.journal()[0]));
+}
+
+#[test]
 fn a_daemon_that_has_yet_to_hear_of_a_newer_one_does_not_bring_its_old_version_back() {
     let sandbox = with_record(SHOP);
     let _older = sandbox.serve(&["--record", &sandbox.text("record.git"), "--fresh"]);
