@@ -18,8 +18,8 @@
     {{- fail "`persistence.existingClaim` and `persistence.restore` need `persistence.enabled`" }}
   {{- end }}
   {{- include "belay.checkRecordOutlivesPod" . }}
-  {{- include "belay.checkRecordHasState" . }}
 {{- end }}
+{{- if eq .Values.mode "daemon" }}{{ include "belay.checkRecordHasState" . }}{{ end }}
 {{- end }}
 
 {{- define "belay.checkRecordOutlivesPod" }}
@@ -42,7 +42,8 @@
 {{/* The daemon that an upgrade replaces must have been writing to the record that the next one starts from. */}}
 {{- define "belay.checkRecordHasState" }}
 {{- $record := .Values.record }}
-{{- range $kind := list "StatefulSet" "Deployment" }}
+{{- $losingState := .Values.persistence.enabled | ternary (list "Deployment") (list "StatefulSet" "Deployment") }}
+{{- range $kind := $losingState }}
   {{- with lookup "apps/v1" $kind $.Release.Namespace (include "belay.name" $) }}
     {{- $old := dict }}
     {{- range (first .spec.template.spec.containers).env }}{{ $_ := set $old .name .value }}{{ end }}
@@ -51,7 +52,7 @@
       {{- if eq $kind "StatefulSet" }}
         {{- fail "the state is only on the volume: first upgrade with `record` and `existingSecrets.ageKey`, and drop the volume once the record is written" }}
       {{- else }}
-        {{- fail "the state is only in the old record: push its branch to the new place, then uninstall this release and install it again" }}
+        {{- fail "the state is only in the old record: keep `record` as it is; or push its branch to the new place, then uninstall this release and install it again" }}
       {{- end }}
     {{- end }}
   {{- end }}

@@ -201,6 +201,7 @@ fn check_life_without_a_volume(home: &Home) {
     assert_has(&upgrade(no_volume), "has been upgraded");
     home.admin("kubectl wait --for delete pod/belay-0 --timeout 120s; rm -r volume-belay/state");
     home.use_only_pod_of_deployment();
+    assert_has(&upgrade("--set persistence.enabled=true,record.url="), "the state is only in the old record");
 
     cluster.admin("kubectl delete service/gate");
     cluster.commit(&[gated(MANIFESTS), service("2", "four"), pipeline("")].concat());
