@@ -3,7 +3,7 @@
 use crate::base::expr::text_of;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::failure::Failure;
-use crate::engine::{Approval, Job, Role, StepRef, Vote, Wait};
+use crate::engine::{Approval, Job, Role, StepRef, Trigger, Vote, Wait};
 use crate::model::entities::{ApprovalStep, Approvers, FailureKind, Step, all_of};
 
 /// Returns a request that has no message, and whose votes count towards no environment's own approval.
@@ -67,7 +67,7 @@ pub fn run_step(
     let key = step_key(view.job, at, step, &subject);
     let timeout = step.timeout.or(approval.approvers.timeout).or(stage.common.timeout);
     let mut request =
-        new_request(view, step_title(view.job, at, step), Approvers { timeout, ..approval.approvers.clone() });
+        new_request(view, step_title(view, at, step), Approvers { timeout, ..approval.approvers.clone() });
     request.environments = subject.environments;
     if let Some(message) = &approval.message {
         let found = view.evaluate(at.stage, Some(step), |scope| scope.value(message))?;
@@ -117,13 +117,15 @@ fn step_key(job: &Job, at: StepRef, step: &Step, subject: &Subject) -> String {
     serde_json::json!([job.stage_definition(at.stage).id, step.key(true), subject.name, tries]).to_string()
 }
 
-fn step_title(job: &Job, at: StepRef, step: &Step) -> String {
-    let stage = job.stage_definition(at.stage);
+fn step_title(view: JobView, at: StepRef, step: &Step) -> String {
+    let stage = view.job.stage_definition(at.stage);
     let mut title = match all_of(&stage.steps).count() {
         1 => format!("the stage `{}`", stage.name),
         _ => format!("the step `{}` of the stage `{}`", step.name, stage.name),
     };
-    if is_undoing(job, at) {
+    if view.origin.trigger == Trigger::Heal {
+        title.push_str(", to heal");
+    } else if is_undoing(view.job, at) {
         title.push_str(", to roll back");
     }
     title

@@ -120,7 +120,8 @@ fn a_heal_asks_for_each_approval_step_again() {
     set_running(&sandbox, "0.9");
     wait_for_target(&sandbox, "detail", "run 2 waits for");
     assert_eq!(sandbox.journal(), ["1"]);
-    sandbox.belay(&["approve", "2", "--wait"]).ok();
+    assert_has(&sandbox.belay(&["cancel", "2"]).failed(), "is healing its target");
+    assert_has(&sandbox.belay(&["approve", "2", "--wait"]).ok(), ", to heal");
     wait_for_target(&sandbox, "sync", "synced");
     assert_eq!(sandbox.journal(), ["1", "1"]);
 }

@@ -3,7 +3,7 @@
 use super::permissions::check_reaches_jobs;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, CancelRequest};
-use crate::engine::{Event, Phase, Run, RunId};
+use crate::engine::{Event, Phase, Run, RunId, Trigger};
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -22,7 +22,8 @@ pub(super) fn cancel(
     }
     if !force && is_only_rolling_back(&run) {
         let hint = "`--force` stops it all the same, and leaves the target needing attention";
-        return Err(RejectionCode::Conflict.because(format!("run {id} is rolling back"), hint));
+        let work = if run.origin.trigger == Trigger::Heal { "healing its target" } else { "rolling back" };
+        return Err(RejectionCode::Conflict.because(format!("run {id} is {work}"), hint));
     }
     transaction.audit(&who.name, "cancel", if force { "by force" } else { "" }).run = Some(id);
     transaction.decide(Event::Cancel { run: id, by: who.name.clone(), force });
