@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::snapshot::Commit;
 use crate::engine::rollback::current_secrets;
 use crate::engine::{Ledger, Origin, Release};
-use crate::model::plan::VersionProbe;
+use crate::model::plan::{DeploymentSpec, VersionProbe};
 use crate::model::running_version::ExpectedVersion;
 
 /// Returns the script that says what a release's target runs. A release of declarative steps needs none.
@@ -15,24 +15,29 @@ pub fn version_probe(ledger: &Ledger, release: &Release) -> Option<VersionProbe>
         return None;
     }
     let scripts = &ledger.observe_scripts;
-    // A push to another ref must not run code with a target's secrets, where a deployment would wait for consent.
-    if let Some(probe) = scripts.of_other_ref(&origin.git_ref, target)
-        && ledger.approvers(spec).is_none()
-        && ledger.broken_rule_on(spec).is_none()
-    {
-        return Some(probe);
+    let of_own_ref = scripts.of_other_ref(&origin.git_ref, target);
+    // A push to another ref must not run code with a target's secrets, where a gate could stop its deployment.
+    let is_ref_trusted = scripts.is_first_branch(&origin.git_ref) || !has_gate(ledger, spec);
+    if is_ref_trusted && of_own_ref.is_some() {
+        return of_own_ref;
+    }
+    // A release that no run made has passed no gate. Its variables and container could make any script run its code.
+    if !is_ref_trusted && release.run == 0 {
+        return None;
     }
     if let Some(probe) = scripts.of_first_branch(target, spec) {
         return Some(probe);
     }
     // A mistake at the tip must not let a rollback go unchecked.
-    let own = release.own_version_probe()?;
-    if scripts.of_other_ref(&origin.git_ref, target).is_some() {
-        // Its ref needs consent. A release that is adopted, which no run made, has not had that either.
-        return (release.run > 0).then_some(own);
-    }
-    let was_removed = scripts.is_planned(&origin.git_ref, target, spec);
-    if was_removed { None } else { Some(own) }
+    let was_removed = of_own_ref.is_none() && scripts.is_planned(&origin.git_ref, target, spec);
+    if was_removed { None } else { release.own_version_probe() }
+}
+
+/// Tells whether a deployment would have to pass an approval or a policy, or wait for a broken rule.
+fn has_gate(ledger: &Ledger, spec: &DeploymentSpec) -> bool {
+    ledger.approvers(spec).is_some()
+        || ledger.broken_rule_on(spec).is_some()
+        || ledger.gate_rules.policies.root_file().is_some()
 }
 
 /// Returns a release with its secrets as they are now, for a script that looks at its target outside any run.

@@ -46,12 +46,27 @@ pipeline:
     assert_eq!(sandbox.read("other"), "shop/api:7.4\n");
 }
 
+/// Commits `on_feature` to a new branch, has an empty state look at its targets, and returns the journal.
+fn journal_after_first_start(on_main: &str, on_feature: &str) -> Vec<String> {
+    let sandbox = Sandbox::with(on_main);
+    sandbox.shell("git checkout -qb feature");
+    sandbox.commit(on_feature);
+    sandbox.once(&["--branch", "main", "--branch", "feature"]).ok();
+    sandbox.journal()
+}
+
 #[test]
 fn a_new_state_runs_no_script_of_another_branch_that_needs_approval() {
-    let sandbox = Sandbox::with(&crate::approvals::production(""));
-    sandbox.shell("git checkout -qb feature");
-    sandbox.commit(&(service("1", "note unapproved") + PIPELINE));
-    let _daemon = sandbox.serve(&[&OFTEN[..], &["--branch", "main", "--branch", "feature"]].concat());
-    wait_until("the run to wait", || sandbox.statuses() == ["waiting"]);
-    assert_eq!(sandbox.journal(), [""; 0]);
+    let on_feature = service("1", "note unapproved") + PIPELINE;
+    assert_eq!(journal_after_first_start(&crate::approvals::production(""), &on_feature), [""; 0]);
+}
+
+#[test]
+fn a_new_state_runs_no_script_with_the_variables_of_a_branch_that_a_gate_would_stop() {
+    let api = service("1", r#"'note "looked with $TAG"'"#);
+    let journal_with = |gate: &str| journal_after_first_start(&format!("{api}{gate}"), PIPELINE);
+    let policy = "#- gate.rego\npackage belay\n\ndeny contains \"only main deploys\" if input.run.ref == \"feature\"\n";
+    assert_eq!(journal_with(""), ["looked with 1"]);
+    assert_eq!(journal_with(&crate::approvals::production("")), [""; 0]);
+    assert_eq!(journal_with(policy), [""; 0]);
 }

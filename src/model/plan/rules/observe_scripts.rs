@@ -24,6 +24,7 @@ pub struct VersionProbe {
 /// The `observe` scripts at the tips.
 #[derive(Debug, Default)]
 pub struct ObserveScripts {
+    first_branch_name: Option<RefName>,
     first_branch: Option<ScriptsAtTip>,
     other_refs: BTreeMap<RefName, ScriptsAtTip>,
 }
@@ -38,7 +39,7 @@ struct ScriptsAtTip {
 
 impl ObserveScripts {
     pub fn read(first_branch: Option<&RefName>, tips: &BTreeMap<RefName, Arc<Revision>>) -> Self {
-        let mut scripts = Self::default();
+        let mut scripts = Self { first_branch_name: first_branch.cloned(), ..Self::default() };
         for (name, tip) in tips {
             if Some(name) == first_branch {
                 scripts.first_branch = Some(ScriptsAtTip::read(tip, |_| true));
@@ -47,6 +48,10 @@ impl ObserveScripts {
             }
         }
         scripts
+    }
+
+    pub fn is_first_branch(&self, git_ref: &RefName) -> bool {
+        self.first_branch_name.as_ref() == Some(git_ref)
     }
 
     /// Returns the script that a push to another ref than the first branch has for a target.
