@@ -14,7 +14,7 @@ fn format_1() -> Value {
     let hash = "a".repeat(64);
     let release = json!({
         "number": 7, "pipeline": "ship", "ref": "refs/heads/main", "commit": "b".repeat(40), "tree": hash,
-        "committed": "2026-01-01T00:00:00.000Z", "fingerprint": hash,
+        "committed": "2026-01-01T00:00:00.000Z", "fingerprint": format!("v1:{hash}"),
         "inputs": {"version": "7.4"}, "withheld_inputs": ["key"],
         "pins": {"primary": {"inputs": {"version": "7.4"}, "values": {"version": "7.4"}, "written": "", "defaults": {}}},
         "versions": {"primary": {"tag": "7.4", "digest": ""}}, "is_promotion": false,
