@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::engine::{Job, Ledger, NodeKind, Release, ReleaseId, Run};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Stage;
+use crate::model::plan::Plan;
 
 /// Updates [`Release::failed_gates`] for each release that a gate of `run` tests. Call it when the run has ended.
 pub fn note(ledger: &mut Ledger, run: &Run) {
@@ -61,6 +62,28 @@ impl Run {
         }
         tests
     }
+}
+
+/// Finds a gate of a plan that tests what is deployed to a target: one that comes after it, with no target in between.
+pub fn planned_test_of<'a>(plan: &'a Plan, target: &TargetId) -> Option<&'a Stage> {
+    let mut follows_target: Vec<bool> = Vec::new();
+    for node in &plan.nodes {
+        let job = node.job.map(|index| &plan.jobs[index]);
+        let follows = match job.and_then(|job| job.target.as_ref()) {
+            Some(own) => own == target,
+            None => node.after.iter().any(|earlier| follows_target[*earlier]),
+        };
+        follows_target.push(follows);
+        if follows
+            && let Some(gate) = job
+            && gate.target.is_none()
+            && let Ok(content) = &gate.content
+            && let Some(test) = content.spec.stages.iter().find(|stage| is_test(stage))
+        {
+            return Some(test);
+        }
+    }
+    None
 }
 
 /// Tells whether a stage can test a release: it does more than ask for approval or wait its turn, and is not meant to

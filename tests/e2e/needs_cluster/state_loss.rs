@@ -171,3 +171,25 @@ fn a_stale_summary_is_not_believed_and_without_one_the_version_is_read_from_the_
     assert_eq!(targets(&cluster.wait_until_all_synced()), ["api live live 3"]);
     assert_eq!(cluster.running(), before);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_release_that_is_read_back_is_not_promoted_past_the_tests_that_it_may_have_failed() {
+    let cluster = Cluster::new();
+    let tested = PROJECT.replace("#- k8s/api.yaml", "    - {id: smoke, steps: [exit 1]}\n#- k8s/api.yaml");
+    let promotion = "#- promote.yaml
+environment: {name: next}
+---
+pipeline:
+  stages: [{service: api, environment: next, promote: {from: live}, steps: [note promoted]}]
+";
+    cluster.commit(&[&tested, promotion, &cluster.environment("", "")].concat());
+    let daemon = cluster.serve(&[]);
+    cluster.settle();
+    cluster.lose_state(daemon);
+
+    let _daemon = cluster.serve_in_doubt(&[]);
+    cluster.settle();
+    assert_has(&cluster.belay(&["promote", "api", "--to", "next"]).failed(), "passed the stage `smoke`");
+    assert_eq!(cluster.journal(), [""; 0]);
+}

@@ -8,8 +8,9 @@ use std::time::Duration;
 use super::soak::check_soak;
 use super::timeline::Timeline;
 use crate::base::time::Time;
+use crate::engine::releases::test_results::planned_test_of;
 use crate::engine::trigger::Context;
-use crate::engine::{Ledger, Release, ReleaseId, ReleaseStatus, State, lacks_approval};
+use crate::engine::{Adoption, Ledger, Release, ReleaseId, ReleaseStatus, lacks_approval};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::Revision;
@@ -146,7 +147,7 @@ fn examine(context: Context, release: &Release, sources: &[Source], soak: Durati
     }
     for member in &members {
         check_adoption(&context.state.ledger, member.release())?;
-        check_tests(context.state, member.release())?;
+        check_tests(context, member.release())?;
     }
     check_soak(&members, soak, context.now)?;
 
@@ -205,11 +206,21 @@ fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
 }
 
 /// Checks that a release has passed the stages without targets that test it.
-fn check_tests(state: &State, release: &Release) -> Result<(), Unproved> {
+fn check_tests(context: Context, release: &Release) -> Result<(), Unproved> {
     if let Some(gate) = release.failed_gates.first() {
         return Err(Unproved::because(format!("has not passed the stage `{gate}`")));
     }
-    let Some(unfinished_run) = state.runs.get(&release.run) else { return Ok(()) };
+    // A summary is written before those stages run, so the release may have failed them.
+    if release.adoption == Some(Adoption::Summarised)
+        && let Some(Ok(plan)) = context.tip.plans.get(&release.origin.pipeline)
+        && let Some(test) = planned_test_of(plan, &release.target)
+    {
+        return Err(Unproved::because(format!(
+            "was read back from its target, and may not have passed the stage `{}`",
+            test.id
+        )));
+    }
+    let Some(unfinished_run) = context.state.runs.get(&release.run) else { return Ok(()) };
     for (gate, _, tested_release) in unfinished_run.tests() {
         if tested_release == release.id && !gate.has_passed() {
             return Err(Unproved::because(format!("has not passed {} yet", gate.label())));
