@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::{Ledger, Release, Targets, Trigger, version_probe};
+use crate::engine::{Ledger, Release, ReleaseId, Targets, Trigger, version_probe};
 use crate::model::catalog::TargetId;
 
 /// Why a target that has no live release may be running something all the same. A release ends the doubt.
@@ -20,6 +20,8 @@ pub enum Doubt {
         version: Option<String>,
         /// Whether it has been compared with what Git would deploy at that version, and differs in something else.
         differs_at_that_version: bool,
+        /// The state's newest release of any target, when belay saw this.
+        last_release: ReleaseId,
     },
 }
 
@@ -33,8 +35,8 @@ pub struct FirstStart {
 }
 
 impl Doubt {
-    pub fn unknown(why: String, version: Option<String>) -> Self {
-        Self::Unknown { why, version, differs_at_that_version: false }
+    pub fn unknown(ledger: &Ledger, why: String, version: Option<String>) -> Self {
+        Self::Unknown { why, version, differs_at_that_version: false, last_release: ledger.last_release }
     }
 
     /// Tells whether `belay adopt` would be refused, whichever version it named.

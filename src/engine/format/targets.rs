@@ -120,6 +120,8 @@ enum DoubtFormat {
         version: Option<String>,
         #[serde(rename = "differs_at_that_version", default, skip_serializing_if = "std::ops::Not::not")]
         differs_at_that_version: bool,
+        #[serde(rename = "last_release", default)]
+        last_release: ReleaseId,
     },
 }
 stored_as!(Doubt, DoubtFormat);

@@ -116,3 +116,15 @@ fn a_look_that_keeps_failing_is_told_of() {
     wait_until("the notification", || !receiver.under("/pager").is_empty());
     assert_eq!(receiver.under("/pager")[0].json["title"], "api in live waits, as belay cannot see what runs there");
 }
+
+#[test]
+fn a_version_in_git_is_not_promoted_over_a_higher_one() {
+    let flow = release_and_promote("").replace("inputs: {version: {required: true}}", "on: push");
+    let sandbox = Sandbox::with(&[service("6", OBSERVE), flow].concat());
+    sandbox.shell_in("", "echo 6 > staging; echo 7 > production");
+    let _daemon = sandbox.serve_in_doubt(&[]);
+    assert_eq!(states(&sandbox), ["api production unknown", "api staging live 6"]);
+    sandbox.deploy(&service("8", OBSERVE));
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["staging 6", "staging 8", "production 8"]);
+}

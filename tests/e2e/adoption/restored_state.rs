@@ -38,3 +38,23 @@ fn a_target_that_has_become_unknown_is_not_called_up_to_date() {
     let why = sandbox.belay(&["why", "api", "live"]).ok();
     assert_has(&why, "it has no change to deploy, but belay does not know what it runs");
 }
+
+#[test]
+fn a_promotion_from_the_backup_does_not_replace_a_later_hotfix() {
+    let sandbox = Sandbox::with(&[service(FROM_INPUT, OBSERVE), release_and_promote("")].concat());
+    let daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    run_version(&sandbox, "release", "6").ok();
+    sandbox.settle();
+    sandbox.belay(&["backup", "../backup.tar"]).ok();
+    sandbox.lose_state(daemon);
+    sandbox.shell_in("", "echo 7 > production");
+
+    sandbox.belay(&["restore", "../backup.tar"]).ok();
+    let _daemon = sandbox.serve_in_doubt(&[]);
+    sandbox.belay(&["unfreeze"]).ok();
+    assert_eq!(states(&sandbox), ["api production unknown", "api staging live 6"]);
+    run_version(&sandbox, "release", "fixed").ok();
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["staging fixed", "production fixed"]);
+}

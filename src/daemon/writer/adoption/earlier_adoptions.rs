@@ -30,9 +30,10 @@ pub(super) fn judge(transaction: &mut Transaction, release: &Release, candidate:
     let target = &release.target;
     let is_live = is_live(transaction, release);
     // What a deployment has left there since says nothing about the release before it.
-    let state = transaction.daemon.state.ledger.targets.get(target);
+    let ledger = &transaction.daemon.state.ledger;
+    let state = ledger.targets.get(target);
     let is_covered = state.is_some_and(|state| state.unconfirmed_release.is_some());
-    let conclusion = findings::adopt(candidate, if is_covered { Sighting::Unobservable } else { sighting });
+    let conclusion = findings::adopt(ledger, candidate, if is_covered { Sighting::Unobservable } else { sighting });
 
     let (adoption, conclusion) = match conclusion {
         Conclusion::Adopted(found) if found.has_versions_of(release) => (found.adoption, Conclusion::Settled),

@@ -9,7 +9,9 @@ use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::daemon::writer::repositories::Source;
 use crate::daemon::writer::transaction::Transaction;
-use crate::engine::{Adoption, Candidate, Conclusion, Doubt, Event, FirstStart, LookFailure, Release, awaits_check};
+use crate::engine::{
+    Adoption, Candidate, Conclusion, Doubt, Event, FirstStart, Ledger, LookFailure, Release, awaits_check,
+};
 use crate::model::catalog::TargetId;
 use crate::runner::Sighting;
 
@@ -87,7 +89,8 @@ impl<'a> Findings<'a> {
             transaction.decide(Event::Unrecord(self.planned.pushed_jobs(&target).map(|job| job.mark_key()).collect()));
         }
         if start.adopts && !is_vacant {
-            return conclude(transaction, &target, adopt(candidate, sighting));
+            let conclusion = adopt(&transaction.daemon.state.ledger, candidate, sighting);
+            return conclude(transaction, &target, conclusion);
         }
 
         let doubt = match sighting {
@@ -96,7 +99,7 @@ impl<'a> Findings<'a> {
             Sighting::Matches if candidate.inputs_beyond_sight().is_empty() => None,
             Sighting::Differs { version: Some(version), .. } => {
                 let why = format!("it runs {}, of which belay's state has no release", printable(&version));
-                Some(Doubt::unknown(why, Some(version)))
+                Some(Doubt::unknown(&transaction.daemon.state.ledger, why, Some(version)))
             }
             _ => Some(Doubt::Unobserved),
         };
@@ -111,8 +114,8 @@ impl<'a> Findings<'a> {
 }
 
 /// Decides whether a target can be taken to run what Git has for it.
-pub(super) fn adopt(candidate: Candidate, sighting: Sighting) -> Conclusion {
-    let unknown = |why: String, version| Conclusion::InDoubt(Doubt::unknown(why, version));
+pub(super) fn adopt(ledger: &Ledger, candidate: Candidate, sighting: Sighting) -> Conclusion {
+    let unknown = |why: String, version| Conclusion::InDoubt(Doubt::unknown(ledger, why, version));
     match sighting {
         Sighting::Matches => match candidate.inputs_beyond_sight().first() {
             Some(input) => {
@@ -125,7 +128,12 @@ pub(super) fn adopt(candidate: Candidate, sighting: Sighting) -> Conclusion {
             if candidate.release.version() == Some(&version) && candidate.source_of_version().is_some() =>
         {
             let why = format!("it is not as Git has it: it runs {}, but {}", printable(&version), printable(&detail));
-            Conclusion::InDoubt(Doubt::Unknown { why, version: Some(version), differs_at_that_version: true })
+            Conclusion::InDoubt(Doubt::Unknown {
+                why,
+                version: Some(version),
+                differs_at_that_version: true,
+                last_release: ledger.last_release,
+            })
         }
         Sighting::Differs { version, detail } => unknown(
             format!("it is not as Git has it: {}", describe_difference(&candidate, version.as_deref(), &detail)),
@@ -161,7 +169,7 @@ fn judge_without_summary(daemon: &DaemonState, live: Option<Arc<Release>>, sight
         return Conclusion::Settled;
     }
     let why = format!("it runs {}, and belay's state ends with {}", printable(&version), live.describe());
-    Conclusion::InDoubt(Doubt::unknown(why, Some(version)))
+    Conclusion::InDoubt(Doubt::unknown(&daemon.state.ledger, why, Some(version)))
 }
 
 /// Hands a conclusion to the engine, and logs it if it is news.

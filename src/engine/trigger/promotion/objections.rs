@@ -4,6 +4,7 @@ use super::Leniency;
 use super::candidate::Candidate;
 use super::offer::PreparedRelease;
 use crate::base::expr::text_of;
+use crate::base::text::printable;
 use crate::engine::trigger::Context;
 use crate::engine::trigger::commands::{deploy_again, force_promotion};
 use crate::engine::trigger::context::default_origin;
@@ -202,7 +203,7 @@ impl Review<'_> {
         if live.version().is_some() && live.versions() == source.versions() { source } else { &self.candidate.arrival }
     }
 
-    /// Objects if either side was adopted, and nothing shows that the source's release is the newer one.
+    /// Objects if either side was adopted or is unknown, and nothing shows that the source's release is the newer one.
     ///
     /// The numbers of adopted releases tell only the order in which belay came across them.
     fn possible_downgrade(&self) -> Option<String> {
@@ -212,6 +213,11 @@ impl Review<'_> {
         let ledger = &self.context.state.ledger;
         let kept = match (ledger.good(self.target), ledger.doubt(self.target)) {
             (Some(live), _) if self.may_be_newer(live) => live.describe(),
+            (None, Some(Doubt::Unknown { version: Some(seen), last_release, .. }))
+                if self.may_be_newer_version(seen, *last_release) =>
+            {
+                format!("version {}", printable(seen))
+            }
             (None, Some(Doubt::Unobserved | Doubt::Unknown { .. })) if self.candidate.arrival.run == 0 => {
                 "what it runs".to_owned()
             }
@@ -221,22 +227,32 @@ impl Review<'_> {
         Some(format!("keeps {kept}, which may be newer than {release}; {} overwrites it", force_promotion(self.target)))
     }
 
+    /// `seen` is the version that the target ran when `last_release` was the state's newest release.
+    fn may_be_newer_version(&self, seen: &str, last_release: ReleaseId) -> bool {
+        let arrival = &self.candidate.arrival;
+        // An empty state deploys the source again, however old the version in Git is.
+        if is_higher_version(Some(seen), arrival.version()) {
+            return true;
+        }
+        arrival.id <= last_release && !is_higher_version(arrival.version(), Some(seen))
+    }
+
     fn may_be_newer(&self, live: &Release) -> bool {
         let arrival = self.arrival(live);
         if live.run > 0 && arrival.run > 0 {
             return false;
         }
         let has_arrived_since = arrival.known_start().is_some_and(|start| start >= live.started);
-        !has_arrived_since && !is_higher_version(arrival, live)
+        !has_arrived_since && !is_higher_version(arrival.version(), live.version())
     }
 }
 
 /// Compares versions such as `7` and `v1.4.2`. Others, such as commit ids, have no order.
-fn is_higher_version(release: &Release, other: &Release) -> bool {
-    let numbers = |release: &Release| -> Option<Vec<u16>> {
-        release.version()?.trim_start_matches('v').split('.').map(|part| part.parse().ok()).collect()
+fn is_higher_version(version: Option<&str>, other: Option<&str>) -> bool {
+    let numbers = |version: Option<&str>| -> Option<Vec<u16>> {
+        version?.trim_start_matches('v').split('.').map(|part| part.parse().ok()).collect()
     };
-    match (numbers(release), numbers(other)) {
+    match (numbers(version), numbers(other)) {
         (Some(own), Some(theirs)) => own > theirs,
         _ => false,
     }
