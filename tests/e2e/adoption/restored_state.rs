@@ -58,3 +58,23 @@ fn a_promotion_from_the_backup_does_not_replace_a_later_hotfix() {
     sandbox.settle();
     assert_eq!(sandbox.journal(), ["staging fixed", "production fixed"]);
 }
+
+#[test]
+fn a_later_target_gets_no_default_if_the_repository_is_out_of_reach_at_first() {
+    let sandbox = Sandbox::with(&[service(FROM_INPUT, ""), ship("")].concat());
+    let daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    sandbox.belay(&["backup", "../backup.tar"]).ok();
+    sandbox.lose_state(daemon);
+    sandbox.commit(&service(FROM_INPUT, "").replace("api", "web"));
+    sandbox.belay(&["restore", "../backup.tar"]).ok();
+
+    sandbox.shell("mv .git ../git");
+    let mut command = sandbox.command(BELAY);
+    let _daemon = sandbox.start(command.env_remove("BELAY_FRESH").args(["serve", "--repo", ".", "--poll", "200ms"]));
+    sandbox.wait_for_status("the failed read", |status| status.to_string().contains("cannot open it as a Git"));
+    sandbox.shell("mv ../git .git");
+    sandbox.belay(&["unfreeze"]).ok();
+    assert_eq!(states(&sandbox), ["api live live 1.0", "web live waiting"]);
+    assert_eq!(sandbox.journal(), NOTHING);
+}

@@ -50,6 +50,8 @@ pub(super) struct Adoptions {
     /// Whether what is done once after each start has been committed.
     has_started: bool,
     has_seen_tip: bool,
+    /// Whether one of those tips came from the repository. A stored tip lacks the targets that were added since.
+    has_seen_current_tip: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +78,7 @@ impl Adoptions {
             long_failures: LongFailures::default(),
             has_started: false,
             has_seen_tip: false,
+            has_seen_current_tip: false,
         }
     }
 
@@ -85,7 +88,9 @@ impl Adoptions {
             earlier_adoptions::judge_unobservable(transaction)?;
             self.has_started = true;
         }
-        if (transaction.has_new_tip() || !self.has_seen_tip) && transaction.daemon.first_tip().is_some() {
+        let has_become_current = !self.has_seen_current_tip && source.has_given_tips();
+        let has_news = transaction.has_new_tip() || !self.has_seen_tip || has_become_current;
+        if has_news && transaction.daemon.first_tip().is_some() {
             self.take_tips(transaction, source)?;
         }
         if self.handle.inspector().is_none() {
@@ -101,7 +106,9 @@ impl Adoptions {
         if is_first_since_start && self.flags.is_fresh {
             apply_fresh(transaction);
         }
-        let in_doubt = if is_first_since_start && may_be_behind(transaction.daemon)? {
+        let is_catching_up = !self.has_seen_current_tip && may_be_behind(transaction.daemon)?;
+        self.has_seen_current_tip |= source.has_given_tips();
+        let in_doubt = if is_catching_up {
             first_commit::begin(transaction, FirstStart::default())?
         } else {
             first_commit::take_tip(transaction, self.flags)?
@@ -142,7 +149,7 @@ impl Adoptions {
                 self.attempts.insert(target, Attempt::Failed { retry_at, next_pause: LONGEST_PAUSE.min(pause * 2) });
             }
         }
-        let has_caught_up = self.has_seen_tip && transaction.daemon.state.ledger.looks.is_empty();
+        let has_caught_up = self.has_seen_current_tip && transaction.daemon.state.ledger.looks.is_empty();
         if has_caught_up && may_be_behind(transaction.daemon)? {
             transaction.daemon.store.settings().set(MAY_BE_BEHIND, &false)?;
         }
@@ -207,6 +214,7 @@ impl Adoptions {
         self.attempts.clear();
         self.has_started = false;
         self.has_seen_tip = false;
+        self.has_seen_current_tip = false;
     }
 }
 

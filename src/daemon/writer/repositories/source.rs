@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{OtherRepositories, WatchedRepository};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::RefName;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
@@ -16,6 +17,15 @@ pub(crate) struct Source<'a> {
 }
 
 impl Source<'_> {
+    pub(in crate::daemon::writer) fn has_been_read(self) -> bool {
+        self.watched.has_been_read()
+    }
+
+    /// Tells whether the tips are the repository's own. Otherwise some are as the store had them.
+    pub(in crate::daemon::writer) fn has_given_tips(self) -> bool {
+        self.has_been_read() && !self.watched.problems().any(Diagnostic::is_error)
+    }
+
     /// Returns the whole id of the commit whose id starts with `prefix`.
     pub(in crate::daemon::writer) fn full_id(self, prefix: &str) -> Option<String> {
         self.watched.reader()?.full_id(prefix)
