@@ -25,6 +25,8 @@ pub enum Conclusion {
     Adopted(Box<Release>),
     /// A release that the state has is live there, whatever the state took to be.
     Live(Box<Release>),
+    /// What was asked for before this time has been done or overtaken there, without the state's knowledge.
+    Overtaken(Time),
     /// Releases have been rolled back there without the state's knowledge. A later conclusion says what is live.
     RolledBack { undone: Vec<Arc<Release>>, bars: Vec<Bar> },
     /// The last rollback there took this back, and the state knew neither of the rollback nor of the release.
@@ -65,6 +67,7 @@ pub fn apply(context: &mut EventContext, target: &TargetId, conclusion: Conclusi
             let status = ReleaseStatus::Succeeded;
             make_live(context, Release { status, succeeded: true, ended, undone: None, late_health: None, ..*release });
         }
+        Conclusion::Overtaken(time) => withdraw_older_work(context, target, time),
         Conclusion::RolledBack { undone, bars } => {
             ledger.add_bars(target, bars);
             manual_rollback::revoke(context, &undone, &Hold::RolledBack);
@@ -112,9 +115,6 @@ fn number(ledger: &mut Ledger, release: Release) -> Release {
 /// Unlike a deployment that succeeds, this lifts no bar.
 fn make_live(context: &mut EventContext, release: Release) {
     let target = release.target.clone();
-    let live_since = release.ended.unwrap_or(context.now);
-    withdraw_older_work(context, &target, live_since);
-
     let ledger = &mut context.state.ledger;
     let displaced = ledger.targets.edit(&target).unconfirmed_release.take();
     if let Some(displaced) = displaced
@@ -132,10 +132,9 @@ fn make_live(context: &mut EventContext, release: Release) {
     state.doubt = None;
 }
 
-/// Work that was asked for before a release became live has been done or overtaken since.
-fn withdraw_older_work(context: &mut EventContext, target: &TargetId, live_since: Time) {
+fn withdraw_older_work(context: &mut EventContext, target: &TargetId, asked_before: Time) {
     let mut older = context.state.find_jobs(|job| job.is_on(target) && job.has_yet_to_begin());
-    older.retain(|job| context.state.runs[&job.run].origin.created < live_since);
+    older.retain(|job| context.state.runs[&job.run].origin.created < asked_before);
     submission::withdraw(context, &older, "the target has had a later release");
 }
 

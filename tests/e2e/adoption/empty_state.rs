@@ -38,9 +38,7 @@ fn a_schedule_deploys_no_default_and_a_webhook_deploys_its_version() {
     assert_eq!(states(&sandbox), ["api live unknown"]);
     assert_eq!(sandbox.journal(), NOTHING);
 
-    let url = format!("{}/hooks/pipelines/ship", sandbox.read("state/url"));
-    let call = crate::http::client().post(url).bearer_auth(sandbox.read("state/token").trim());
-    assert!(call.body(r#"{"tag": "7.4"}"#).send().unwrap().status().is_success());
+    call_ship(&sandbox, r#"{"tag": "7.4"}"#);
     sandbox.settle();
     assert_eq!(sandbox.journal(), ["live 7.4"]);
 }

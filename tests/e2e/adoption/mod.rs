@@ -2,6 +2,7 @@
 
 mod adopt_command;
 mod adopt_flag;
+mod during_a_look;
 mod empty_state;
 mod restored_state;
 mod schedules;
@@ -93,6 +94,12 @@ fn states(sandbox: &Sandbox) -> Vec<String> {
 
 fn run_version(sandbox: &Sandbox, pipeline: &str, version: &str) -> Output {
     sandbox.belay(&["run", pipeline, "--input", &format!("version={version}"), "--wait"])
+}
+
+fn call_ship(sandbox: &Sandbox, payload: &'static str) {
+    let url = format!("{}/hooks/pipelines/ship", sandbox.read("state/url"));
+    let call = crate::http::client().post(url).bearer_auth(sandbox.read("state/token").trim());
+    assert!(call.body(payload).send().unwrap().status().is_success());
 }
 
 const NOTHING: [&str; 0] = [];

@@ -86,6 +86,9 @@ impl<'a> Summaries<'a> {
             let bars = transaction.daemon.rollbacks().bars_for(&undone, &found)?;
             conclude(transaction, &target, Conclusion::RolledBack { undone, bars });
         }
+        // Work that came while the release was being deployed was waiting for it, and is still to be done.
+        let last_begun = if summary.undone.is_some() { summary.live_since } else { summary.started };
+        conclude(transaction, &target, Conclusion::Overtaken(last_begun));
         let conclusion =
             if known.is_some() { Conclusion::Live(found.into()) } else { Conclusion::Adopted(found.into()) };
         conclude(transaction, &target, conclusion);

@@ -23,10 +23,11 @@ pub(super) fn restriction_on(
     }
     let origin = bars_apply_to?;
     if let Some(obstacle) = ledger.looks.obstacle(target, origin.trigger) {
-        // A push is owed again after the look. Other triggers fire once, so their jobs start, and wait.
-        return (origin.trigger == Trigger::Push).then_some(TargetStatus::Unseen(obstacle));
-    }
-    if let Some(why) = defaults::objection(ledger, target, spec, origin, &origin.inputs) {
+        // A push is owed again after the look. Other triggers fire once, so their jobs start unless barred, and wait.
+        if origin.trigger == Trigger::Push {
+            return Some(TargetStatus::Unseen(obstacle));
+        }
+    } else if let Some(why) = defaults::objection(ledger, target, spec, origin, &origin.inputs) {
         return Some(TargetStatus::NeedsVersion(why));
     }
     if !ledger.has_bars(target) {
