@@ -17,7 +17,7 @@ use crate::base::time::Time;
 use crate::daemon::drift::Finding;
 use crate::daemon::git::{PinnedRefs, WatchedRefs};
 use crate::daemon::store::{RefRecord, Store, StoreError, recorded_settings};
-use crate::daemon::writer::MAY_BE_BEHIND;
+use crate::daemon::writer::{DOUBTS_CHOSEN_TARGETS, MAY_BE_BEHIND};
 use crate::engine::trigger::Context;
 use crate::engine::{Ledger, Run, RunId, State, look_at_all_deployed};
 use crate::model::catalog::TargetId;
@@ -84,6 +84,7 @@ impl DaemonState {
         self.load_tips()?;
         self.state = self.load_engine_state()?;
         self.load_gate_rules();
+        self.state.ledger.doubts_chosen_targets = self.store.settings().get(DOUBTS_CHOSEN_TARGETS)? == Some(true);
         if self.store.settings().get(MAY_BE_BEHIND)? == Some(true) {
             look_at_all_deployed(&mut self.state.ledger);
         }

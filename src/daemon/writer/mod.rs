@@ -67,6 +67,9 @@ pub const RESTORED: &str = "restored";
 /// The setting that says that the state was restored or rebuilt, and has yet to be compared with its targets.
 pub const MAY_BE_BEHIND: &str = "may-be-behind";
 
+/// The setting that holds `Ledger::doubts_chosen_targets`.
+pub const DOUBTS_CHOSEN_TARGETS: &str = "doubts-chosen-targets";
+
 const LARGEST_BATCH: usize = 256;
 /// Deadlines are on the wall clock, which can jump. It is read again at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::{Ledger, Origin, is_restart};
+use crate::engine::{Doubt, Ledger, Origin, is_restart};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, InputValues};
 
@@ -32,7 +32,7 @@ pub fn objection(
     origin: &Origin,
     inputs: &InputValues,
 ) -> Option<String> {
-    let doubt = ledger.doubt(target)?;
+    let doubt = ledger.doubt(target).or_else(|| doubt_if_chosen(ledger, target, origin))?;
     if origin.trigger.is_by_hand() && doubt.seen_version().is_none() {
         return None;
     }
@@ -41,4 +41,11 @@ pub fn objection(
         return None;
     }
     Some(format!("{}, and nothing has given the input `{input}` a value", doubt.explain()))
+}
+
+/// belay has not looked at a target that only a run's inputs choose.
+fn doubt_if_chosen(ledger: &Ledger, target: &TargetId, origin: &Origin) -> Option<&'static Doubt> {
+    let may_be_chosen = ledger.other_refs.is_shaped_by(&origin.pipeline, &origin.inputs);
+    let is_in_doubt = ledger.doubts_chosen_targets && may_be_chosen && ledger.good(target).is_none();
+    is_in_doubt.then_some(&Doubt::Unobserved)
 }

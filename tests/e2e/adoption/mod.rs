@@ -2,6 +2,7 @@
 
 mod adopt_command;
 mod adopt_flag;
+mod chosen_targets;
 mod during_a_look;
 mod empty_state;
 mod restored_state;

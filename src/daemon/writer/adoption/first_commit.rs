@@ -12,8 +12,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::short;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
-use crate::daemon::writer::MAY_BE_BEHIND;
 use crate::daemon::writer::transaction::Transaction;
+use crate::daemon::writer::{DOUBTS_CHOSEN_TARGETS, MAY_BE_BEHIND};
 use crate::engine::{Candidate, Event, FirstStart, trigger};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
@@ -61,7 +61,17 @@ pub(super) fn begin(transaction: &mut Transaction, start: FirstStart) -> Result<
         transaction.log(format!("adopting {}", short(&tip.commit.id)));
         transaction.decide(recorded);
     }
+    transaction.daemon.state.ledger.doubts_chosen_targets = true;
+    transaction.daemon.store.settings().set(DOUBTS_CHOSEN_TARGETS, &true)?;
     uncover(transaction, FirstCommit { start, ..FirstCommit::default() }, Tip::First)
+}
+
+/// Lets a target that a run's inputs choose get a default.
+pub(super) fn free_chosen_targets(transaction: &mut Transaction) -> Result<(), StoreError> {
+    if std::mem::take(&mut transaction.daemon.state.ledger.doubts_chosen_targets) {
+        transaction.daemon.store.settings().set(DOUBTS_CHOSEN_TARGETS, &false)?;
+    }
+    Ok(())
 }
 
 #[derive(PartialEq)]

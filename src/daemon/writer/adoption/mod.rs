@@ -113,6 +113,9 @@ impl Adoptions {
         } else {
             first_commit::take_tip(transaction, self.flags)?
         };
+        if self.flags.is_fresh {
+            first_commit::free_chosen_targets(transaction)?;
+        }
         let Some(first_commit::InDoubt { candidates, start }) = in_doubt else { return Ok(()) };
 
         let mut unobservable_results = Vec::new();

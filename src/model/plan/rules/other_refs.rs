@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::model::catalog::{DEFAULT, TargetId};
 use crate::model::entities::{Approvals, EnvironmentFacts, Identity, Kind, Name, Service};
-use crate::model::plan::{DeploymentSpec, Revision};
+use crate::model::plan::{DeploymentSpec, InputValues, Revision};
 
 #[derive(Debug, Default)]
 pub struct OtherRefs {
@@ -68,6 +68,12 @@ impl OtherRefs {
     /// Tells whether a push to any ref runs a pipeline.
     pub fn runs_on_push(&self, pipeline: &str) -> bool {
         self.tips.iter().any(|tip| matches!(tip.plans.get(pipeline), Some(Ok(plan)) if plan.on_push))
+    }
+
+    /// Tells whether any of these inputs chooses the targets, stages or timeouts of a pipeline of the first branch.
+    pub fn is_shaped_by(&self, pipeline: &str, inputs: &InputValues) -> bool {
+        let Some(first_branch) = &self.first_branch else { return false };
+        matches!(first_branch.plans.get(pipeline), Some(Ok(plan)) if plan.pipeline.is_shaped_by(inputs))
     }
 
     /// Lists what each pipeline would do to a target, at each ref's tip.
