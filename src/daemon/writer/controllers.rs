@@ -232,6 +232,10 @@ impl Controllers {
         self.adoptions.prepare(transaction, source)
     }
 
+    pub fn note_rebuild(&mut self, daemon: &DaemonState) {
+        self.adoptions.note_rebuild(daemon);
+    }
+
     /// A look may need an earlier commit, so it waits for the repository's first answer.
     pub fn start_looks(&mut self, daemon: &DaemonState) {
         if self.has_source_answered {

@@ -53,6 +53,9 @@ impl Writer {
             transaction.daemon.store.settings().set(BOOT_ID, &boot)?;
             transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)
         })?;
+        if is_rebuilt {
+            self.controllers.note_rebuild(&self.daemon);
+        }
         self.is_waiting_for_source = is_rebuilt;
         self.carry_out(effects, Vec::new());
         self.handle.hub.open(self.daemon.state.workspaces());

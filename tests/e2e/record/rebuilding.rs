@@ -255,3 +255,15 @@ fn single_passes_on_machines_that_keep_nothing_go_on_from_each_other() {
     pass().ok();
     assert_eq!(sandbox.journal(), ["1", "bad", "1"]);
 }
+
+#[test]
+fn a_first_deployment_of_a_default_goes_on_waiting_for_its_approval() {
+    let sandbox = with_record(&SHOP.replace("{name: staging}", "{name: staging, type: production}"));
+    let daemon = serve(&sandbox, &[]);
+    lose_state(&sandbox, daemon);
+
+    let _daemon = sandbox.serve_in_doubt(&["--record", &sandbox.text("record.git")]);
+    sandbox.belay(&["approve", "1"]).ok();
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["staging 1.0 1"]);
+}

@@ -11,7 +11,7 @@ mod looker;
 mod planned;
 mod summaries;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 pub(super) use self::findings::describe_difference;
@@ -47,6 +47,8 @@ pub(super) struct Adoptions {
     /// For each target that waits for a look, and has had one begun.
     attempts: HashMap<TargetId, Attempt>,
     long_failures: LongFailures,
+    /// The targets that the record's unfinished runs had yet to deploy, if the state has just been rebuilt.
+    awaited_in_record: HashSet<TargetId>,
     /// Whether what is done once after each start has been committed.
     has_started: bool,
     has_seen_tip: bool,
@@ -76,10 +78,17 @@ impl Adoptions {
             once: config.once,
             attempts: HashMap::new(),
             long_failures: LongFailures::default(),
+            awaited_in_record: HashSet::new(),
             has_started: false,
             has_seen_tip: false,
             has_seen_current_tip: false,
         }
+    }
+
+    /// Call this once the runs of a state that was rebuilt from the record have been taken up.
+    pub fn note_rebuild(&mut self, daemon: &DaemonState) {
+        let unfinished = daemon.state.jobs().filter(|(_, job)| job.outcome().is_none());
+        self.awaited_in_record = unfinished.filter_map(|(_, job)| job.work.target.clone()).collect();
     }
 
     /// Puts targets in doubt, and ends the doubts that need no look. Call this after each listing.
@@ -121,6 +130,8 @@ impl Adoptions {
         let mut unobservable_results = Vec::new();
         for candidate in candidates {
             let target = candidate.release.target.clone();
+            // The record shows that its first deployment is still to come, which is all that `--fresh` says.
+            let start = FirstStart { is_fresh: start.is_fresh || self.awaited_in_record.contains(&target), ..start };
             transaction.decide(Event::Conclude(target, Conclusion::InDoubt(Doubt::Unseen(start))));
             if !candidate.release.spec.can_be_looked_at() {
                 unobservable_results.push(Looked { candidate, result: Ok(Sighting::Unobservable) });
