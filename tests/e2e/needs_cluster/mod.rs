@@ -3,6 +3,7 @@
 mod access;
 mod adoption;
 mod applying;
+mod catching_up;
 mod chart;
 mod confinement;
 mod crashes;

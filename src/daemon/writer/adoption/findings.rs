@@ -185,7 +185,7 @@ pub(super) fn conclude(transaction: &mut Transaction, target: &TargetId, conclus
     transaction.activity().log_about(None, Some(target), text);
 }
 
-fn note_failure(transaction: &mut Transaction, target: &TargetId, failure: LookFailure) {
+pub(super) fn note_failure(transaction: &mut Transaction, target: &TargetId, failure: LookFailure) {
     if transaction.daemon.state.ledger.looks.failure(target).is_none() {
         let text = format!("{target} waits, as belay cannot see what runs there: {}", failure.problem);
         transaction.activity().log_about(None, Some(target), text);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::findings::conclude;
+use super::findings::{conclude, note_failure};
 use super::{PlannedJobs, record_other_pipelines};
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
@@ -12,7 +12,7 @@ use crate::daemon::store::StoreError;
 use crate::daemon::writer::repositories::Source;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::trigger::plan_for_inputs;
-use crate::engine::{Adoption, Candidate, Conclusion, Origin, Release, ReleaseStatus, TargetState};
+use crate::engine::{Adoption, Candidate, Conclusion, LookFailure, Origin, Release, ReleaseStatus, TargetState};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
 use crate::runner::Summary;
@@ -39,8 +39,6 @@ impl<'a> Summaries<'a> {
     ) -> Result<(), StoreError> {
         let target = candidate.release.target.clone();
         let state = transaction.daemon.state.ledger.targets.get(&target).cloned().unwrap_or_default();
-        // A rollback that this state has seen through has left the time at which it ended.
-        let knows_rollback = state.disturbed.is_some_and(|(_, ended)| ended >= summary.live_since);
         if is_news(&summary, &state) && !is_being_repeated(transaction.daemon, &summary, &state) {
             self.make_live(transaction, planned, candidate, &summary)?;
         } else {
@@ -48,7 +46,7 @@ impl<'a> Summaries<'a> {
         }
         let is_live = transaction.daemon.state.ledger.good(&target).is_some_and(|live| describes(&summary, live));
         if is_live
-            && !knows_rollback
+            && !knows_rollback(&summary, &state)
             && let Some(undone) = summary.undone
         {
             conclude(transaction, &target, Conclusion::KeptOut(undone.into()));
@@ -71,6 +69,12 @@ impl<'a> Summaries<'a> {
         let known = later.pop_if(|release| is_summarised(release));
         let found = match &known {
             Some(known) => known.clone(),
+            // Without its commit, the release would keep only its version for good.
+            None if !self.source.has_been_read() => {
+                let problem = "its summary names a commit, and the repository cannot be read".to_owned();
+                note_failure(transaction, &target, LookFailure { problem, is_outage: true });
+                return Ok(());
+            }
             None => {
                 let revision = self.revision(transaction.daemon, summary)?;
                 let release = rebuild(transaction.daemon, planned, candidate, summary, revision.as_deref());
@@ -112,6 +116,13 @@ impl<'a> Summaries<'a> {
 
 fn describes(summary: &Summary, release: &Release) -> bool {
     release.started == summary.started && release.origin.commit.id == summary.commit.id
+}
+
+/// Tells whether the state has seen the summary's rollback through, or has its live release from this summary.
+fn knows_rollback(summary: &Summary, state: &TargetState) -> bool {
+    let has_seen_it = state.disturbed.is_some_and(|(_, ended)| ended >= summary.live_since);
+    let is_from_summary = |live: &Arc<Release>| describes(summary, live) && live.ended == Some(summary.live_since);
+    has_seen_it || state.good.as_ref().is_some_and(is_from_summary)
 }
 
 /// Tells whether a summary shows anything that has happened since the state's last word on the target.

@@ -106,14 +106,18 @@ impl Search<'_> {
         let Some(release) = stored.release else {
             return self.differs(Some(&keys), "its first deployment has not finished".to_owned());
         };
-        if stored.is_current && (evidence == Evidence::ChangedSince || self.runs_another_version(&keys, &release)?) {
+        if stored.is_current && (evidence == Evidence::ChangedSince || self.contradicts_version(&keys, &release)?) {
             return self.compare();
         }
         Ok(Sighting::Summarised(Box::new(release.into_summary(self.candidate, stored.is_current))))
     }
 
     /// A version that a summary names may be promoted, so a workload must show it if any runs the image.
-    fn runs_another_version(&mut self, keys: &[Key], release: &StoredRelease) -> Fallible<bool> {
+    fn contradicts_version(&mut self, keys: &[Key], release: &StoredRelease) -> Fallible<bool> {
+        // The state has this release already, so another version is only drift.
+        if release.is(self.candidate) {
+            return Ok(false);
+        }
         let Some(version) = release.primary_version() else { return Ok(false) };
         let Some(image) = self.image.clone() else { return Ok(false) };
         let own = self.own_workloads(Some(keys), &image)?;
