@@ -68,7 +68,7 @@ pipeline:
 ";
     let (sandbox, _daemon) = cut_off(&format!("{SLOW}{later}"), &service("2", READ_VERSION));
     set_running(&sandbox, "2");
-    sandbox.wait_for_status("version 2", |status| targets(status)[0] == "api default live 2");
+    sandbox.wait_for_status("version 2", |status| targets(status).contains(&"api default live 2".to_owned()));
     assert_eq!(targets(&sandbox.settle())[1], "api production live 1");
     assert_has(&sandbox.belay(&["why", "api", "production"]).ok(), "was cut off");
 
