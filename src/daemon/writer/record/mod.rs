@@ -5,24 +5,25 @@
 
 mod effects;
 mod mode;
+mod notices;
 mod pacing;
 mod waiting;
 
 use std::sync::mpsc::Sender;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use self::effects::RecordEffects;
 pub use self::mode::Mode;
 pub use self::pacing::Timing;
 
 use self::effects::Intent;
+use self::notices::Notices;
 use self::pacing::{Load, MANY_JOBS, Pacing};
 use self::waiting::Waiting;
 use super::RESTORED;
 use super::message::Answer;
-use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::text::count;
-use crate::daemon::notifications::activity::log_problem;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::record::{self, Claim, Contents, Decision, Found, Link, Order, Place, RecordError, Report};
 use crate::daemon::record::{StateFacts, Unrecorded};
@@ -31,7 +32,6 @@ use crate::engine::{Command, RunId, State};
 use crate::system::state_folder::StateFolder;
 
 const MOST_LOST_RACES: usize = 3;
-const WARNING_LASTS: Duration = Duration::from_secs(3600);
 
 /// What a daemon's flags say of its record.
 pub struct RecordSettings {
@@ -89,10 +89,7 @@ pub struct Recorder {
     /// Until when a start waits for the record. `None` if it waits for as long as that takes.
     start_by: Option<Instant>,
     is_state_in_use: bool,
-    /// Why the last order has failed.
-    problem: Option<Diagnostic>,
-    /// What was last found wrong with the record and put right, and until when `status` shows that.
-    warning: Option<(Diagnostic, Instant)>,
+    notices: Notices,
 }
 
 /// Starting and stopping.
@@ -127,8 +124,7 @@ impl Recorder {
             waiting: Waiting::default(),
             start_by: (!needs_record).then(|| Instant::now() + settings.timing.patience),
             is_state_in_use: false,
-            problem: None,
-            warning: None,
+            notices: Notices::new(&settings.place),
             settings,
         })
     }
@@ -146,6 +142,7 @@ impl Recorder {
     /// Notes that the daemon has begun to work, so that the state can no longer be replaced.
     pub fn note_state_in_use(&mut self) {
         self.is_state_in_use = true;
+        self.notices.note_work_begun();
         self.start_by = None;
     }
 
@@ -162,7 +159,7 @@ impl Recorder {
     }
 
     fn has_failed(&self) -> bool {
-        self.problem.is_some()
+        self.notices.has_failure()
     }
 
     /// Tells whether the record has everything, or cannot be written now.
@@ -178,8 +175,7 @@ impl Recorder {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = &Diagnostic> {
-        let warning = self.warning.iter().filter(|(_, until)| Instant::now() < *until);
-        self.problem.iter().chain(warning.map(|(warning, _)| warning))
+        self.notices.all()
     }
 
     /// Returns when something falls due that no report will announce.
@@ -344,11 +340,11 @@ impl Recorder {
             Decision::Refuse(error) => return Err(error),
             Decision::InStep => self.unrecorded.make_due(),
             Decision::Overwrite { warning } => {
-                self.warn(warning);
+                self.notices.warn(warning);
                 self.unrecorded.merge(Unrecorded::everything());
             }
             Decision::Rebuild { warning } => {
-                self.warn(warning);
+                self.notices.warn(warning);
                 self.start_by = None;
                 self.order(Order::Rebuild(claim.clone()), Pending::Rebuild);
             }
@@ -372,13 +368,13 @@ impl Recorder {
         );
         if unreadable_files > 0 {
             let files = count(unreadable_files, "encrypted file");
-            self.warn(Some(format!(
+            self.notices.warn(Some(format!(
                 "{files} of the record could not be read, so API tokens and releases' folders are lost"
             )));
         }
         self.phase = Phase::Open(claim.clone());
         self.claim = Some(claim);
-        self.problem = None;
+        self.notices.clear_failure();
         Ok(())
     }
 
@@ -391,9 +387,7 @@ impl Recorder {
         self.first_unrecorded_run = next_run;
         self.lost_races = 0;
         self.pacing.note_success(Instant::now());
-        if self.problem.take().is_some() {
-            tracing::info!("the record can be written again");
-        }
+        self.notices.clear_failure();
         let claim = self.claim.as_ref().map_or(0, |claim| claim.number);
         Link::update(&daemon.store, |link| {
             link.acknowledge(revision);
@@ -428,29 +422,9 @@ impl Recorder {
         } else {
             "belay deploys nothing, and keeps trying"
         };
-        let problem =
-            Diagnostic::error(Code::Source, &self.location(), format!("{error}; {consequence}")).hint(error.hint());
-        if self.problem.as_ref() != Some(&problem) {
-            log_problem(&problem);
-        }
-        self.problem = Some(problem);
+        self.notices.fail(&error, consequence);
         self.pacing.note_failure(Instant::now());
         self.waiting.give_up_answers(self.recorded);
-    }
-
-    fn warn(&mut self, message: Option<String>) {
-        let Some(message) = message else { return };
-        let warning = Diagnostic::warning(Code::Source, &self.location(), message)
-            .hint("let only belay push to the record's branch; belay's own commands change what it says");
-        if !self.problems().any(|shown| *shown == warning) {
-            log_problem(&warning);
-        }
-        self.warning = Some((warning, Instant::now() + WARNING_LASTS));
-    }
-
-    fn location(&self) -> Location {
-        let Place { location, branch } = &self.settings.place;
-        Location::start_of(&format!("{location}#{branch}"))
     }
 }
 
