@@ -49,7 +49,7 @@ pub use releases::change::{Unchanged, have_one_definition};
 pub use releases::contents::{Contents, differing, is_of_pipeline};
 pub use releases::equivalents::Equivalents;
 pub use releases::late_health::LateHealth;
-pub use releases::observation::{version_probe, with_current_secrets};
+pub use releases::observation::{is_of_trusted_ref, version_probe, with_current_secrets};
 pub use releases::release::{Release, ReleaseId, ReleaseStatus};
 pub use releases::restarts::{is_restart, may_install};
 pub use rollback::bars::{Bar, MOST_BARS, file_at, pins_kept_back};

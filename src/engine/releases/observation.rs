@@ -16,8 +16,7 @@ pub fn version_probe(ledger: &Ledger, release: &Release) -> Option<VersionProbe>
     }
     let scripts = &ledger.observe_scripts;
     let of_own_ref = scripts.of_other_ref(&origin.git_ref, target);
-    // A push to another ref must not run code with a target's secrets, where a gate could stop its deployment.
-    let is_ref_trusted = scripts.is_first_branch(&origin.git_ref) || !has_gate(ledger, spec);
+    let is_ref_trusted = is_of_trusted_ref(ledger, release);
     if is_ref_trusted && of_own_ref.is_some() {
         return of_own_ref;
     }
@@ -31,6 +30,12 @@ pub fn version_probe(ledger: &Ledger, release: &Release) -> Option<VersionProbe>
     // A mistake at the tip must not let a rollback go unchecked.
     let was_removed = of_own_ref.is_none() && scripts.is_planned(&origin.git_ref, target, spec);
     if was_removed { None } else { release.own_version_probe() }
+}
+
+/// Tells whether a release's ref may use its target's secrets outside any run. A push to another ref than the first
+/// branch must not, where a gate could stop its deployment.
+pub fn is_of_trusted_ref(ledger: &Ledger, release: &Release) -> bool {
+    ledger.observe_scripts.is_first_branch(&release.origin.git_ref) || !has_gate(ledger, &release.spec)
 }
 
 /// Tells whether a deployment would have to pass an approval or a policy, or wait for a broken rule.

@@ -70,3 +70,33 @@ fn a_new_state_runs_no_script_with_the_variables_of_a_branch_that_a_gate_would_s
     assert_eq!(journal_with(&crate::approvals::production("")), [""; 0]);
     assert_eq!(journal_with(policy), [""; 0]);
 }
+
+#[test]
+fn a_new_state_asks_no_cluster_for_a_branch_that_a_gate_would_stop() {
+    let requests_with = |on_main: &str| {
+        let cluster = crate::receiver::Receiver::start();
+        let sandbox = Sandbox::with(on_main);
+        let kubeconfig = format!(
+            "current-context: c
+clusters: [{{name: c, cluster: {{server: '{}'}}}}]
+contexts: [{{name: c, context: {{cluster: c, user: c}}}}]
+users: [{{name: c, user: {{}}}}]",
+            cluster.url
+        );
+        std::fs::create_dir_all(sandbox.path("home/.kube")).unwrap();
+        std::fs::write(sandbox.path("home/.kube/config"), kubeconfig).unwrap();
+        sandbox.shell("git checkout -qb feature");
+        sandbox.commit(
+            "#- api.yaml
+service: {name: api, manifests: [k8s]}
+---
+pipeline: {name: ship, on: push, service: api, stages: [{name: roll}]}
+#- k8s/map.yaml
+{apiVersion: v1, kind: ConfigMap, metadata: {name: api}}",
+        );
+        sandbox.once(&["--branch", "main", "--branch", "feature", "--adopt"]);
+        cluster.under("/").len()
+    };
+    assert!(requests_with("#- default.yaml\nenvironment: {name: default}") > 0);
+    assert_eq!(requests_with(&crate::approvals::production("")), 0);
+}

@@ -21,6 +21,8 @@ pub(super) struct Look {
     pub probe: Option<VersionProbe>,
     /// Whether a target that runs another version is compared again, with the candidate at that version.
     pub reads_version_back: bool,
+    /// Whether the look would use the connector, manifests and secrets of a ref that has passed no gate.
+    pub is_forbidden: bool,
 }
 
 /// How a target compares with a candidate.
@@ -83,7 +85,11 @@ fn work(inspector: &Inspector, queue: &Mutex<Vec<Vec<Look>>>, results: Sender<Lo
 }
 
 fn take(inspector: &Inspector, look: Look, round: &mut Cache) -> Looked {
-    let Look { candidate, probe, reads_version_back } = look;
+    let Look { candidate, probe, reads_version_back, is_forbidden } = look;
+    if is_forbidden {
+        // Unlike a target that cannot be observed, this is never taken on trust, and then compared for drift.
+        return Looked { candidate, result: Ok(Sighting::Nothing) };
+    }
     let result = compare(inspector, &candidate, probe.as_ref(), round);
     if reads_version_back
         && let Ok(Sighting::Differs { version: Some(version), .. }) = &result

@@ -28,7 +28,9 @@ use crate::base::time::Time;
 use crate::daemon::config::Config;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
-use crate::engine::{Conclusion, Doubt, Event, FirstStart, awaits_check, version_probe, with_current_secrets};
+use crate::engine::{
+    Conclusion, Doubt, Event, FirstStart, awaits_check, is_of_trusted_ref, version_probe, with_current_secrets,
+};
 use crate::model::catalog::TargetId;
 use crate::runner::Sighting;
 
@@ -242,12 +244,14 @@ fn look_for(daemon: &DaemonState, planned: &PlannedJobs, target: &TargetId) -> O
             candidate,
             probe: version_probe(ledger, release),
             reads_version_back: awaits_check(release),
+            is_forbidden: false,
         });
     }
     let candidate = planned.candidate(target, daemon.now)?.with_placeholders();
     let adopts = matches!(state.doubt, Some(Doubt::Unseen(FirstStart { adopts: true, .. })));
     let probe = version_probe(ledger, &candidate.release);
-    Some(Look { candidate, probe, reads_version_back: adopts })
+    let is_forbidden = candidate.release.spec.is_restorable() && !is_of_trusted_ref(ledger, &candidate.release);
+    Some(Look { candidate, probe, reads_version_back: adopts, is_forbidden })
 }
 
 fn unobservable(look: Look) -> Looked {
