@@ -64,9 +64,15 @@ environment: {name: production}
 pipeline:
   name: promote
   on: push
-  stages: [{service: api, environment: production, promote: {from: default}, steps: [echo promoted]}]
+  stages:
+    - service: api
+      environment: production
+      promote: {from: default}
+      steps: ['echo ${{ artifacts.primary.tag }} > \"$SANDBOX/production\"']
 ";
-    let (sandbox, _daemon) = cut_off(&format!("{SLOW}{later}"), &service("2", READ_VERSION));
+    // Each environment has a file of its own.
+    let observe = r#"'cat "$SANDBOX/$BELAY_ENVIRONMENT" 2>/dev/null || cat "$SANDBOX/running"'"#;
+    let (sandbox, _daemon) = cut_off(&format!("{SLOW}{later}"), &service("2", observe));
     set_running(&sandbox, "2");
     sandbox.wait_for_status("version 2", |status| targets(status).contains(&"api default live 2".to_owned()));
     assert_eq!(targets(&sandbox.settle())[1], "api production live 1");
