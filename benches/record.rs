@@ -30,6 +30,16 @@ const FULL: Sizes = Sizes {
     idle_polls: 200,
     skipped_firings: 200,
 };
+/// For `SIZE=medium`. At the full size, each first deployment of all services takes minutes.
+const MEDIUM: Sizes = Sizes {
+    many_services: 1000,
+    commits: 30,
+    changed_targets: 1000,
+    starts: 5,
+    releases: 30,
+    idle_polls: 30,
+    skipped_firings: 30,
+};
 /// For `SIZE=small`, which only shows that the benchmarks work.
 const SMALL: Sizes = Sizes {
     many_services: 30,
@@ -55,13 +65,16 @@ pipeline:
   stages: [{service: s0, environment: live, promote: {from: default}, steps: ['true']}]";
 
 pub fn run() {
-    let is_small = std::env::var("SIZE").is_ok_and(|size| size == "small");
-    let sizes = if is_small { SMALL } else { FULL };
+    let sizes = match std::env::var("SIZE").as_deref() {
+        Ok("small") => SMALL,
+        Ok("medium") => MEDIUM,
+        _ => FULL,
+    };
     measure_commits(10, sizes.commits);
     measure_commits(sizes.many_services, sizes.commits);
-    measure_pushes(sizes.changed_targets);
     measure_rebuild(sizes.many_services, sizes.starts);
     measure_growth(&sizes);
+    measure_pushes(sizes.changed_targets);
 }
 
 /// A shop whose daemon keeps a record, or does not.
