@@ -238,12 +238,7 @@ fn delete_unneeded_releases(
 ) -> Result<usize, StoreError> {
     let daemon = context.daemon;
     let mut needed = releases_in_use(&daemon.state, target);
-    if let Some(state) = daemon.state.ledger.targets.get(target) {
-        let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);
-        needed.extend(state.equivalents.releases().iter().map(|release| release.id));
-        needed.extend(daemon.rollbacks().destination(target)?.map(|release| release.id));
-        needed.extend(daemon.store.releases().oldest_of_last(target, context.retention.releases, live)?);
-    }
+    needed.push(oldest_needed_release(daemon, target, context.retention.releases)?);
     // Until the repository has been read, nobody knows what is promoted from where.
     let Some(triggers) = daemon.context() else { return Ok(0) };
     let mut kept_by_kinds = BTreeSet::new();
@@ -251,7 +246,6 @@ fn delete_unneeded_releases(
         let Ok(releases) = runner.releases_to_keep(folder, target) else { return Ok(0) };
         kept_by_kinds.extend(releases);
     }
-    needed.extend(trigger::oldest_needed(triggers, target));
     // A pipeline that is broken may be one that promotes from here.
     let has_broken_plan = triggers.tip.catalog.blocker.is_some() || triggers.tip.plans.values().any(Result::is_err);
     let oldest_needed = if has_broken_plan { 0 } else { needed.into_iter().min().unwrap_or(ReleaseId::MAX) };
@@ -263,6 +257,28 @@ fn delete_unneeded_releases(
         |release: &Release| daemon.state.jobs().any(|(_, job)| job.work.spec.subject == release.spec.subject);
     daemon.store.releases().delete(target, &ids, is_under_way)?;
     Ok(ids.len())
+}
+
+/// Returns the oldest of a target's releases that rollback or promotion may need, or [`ReleaseId::MAX`] if they need none.
+///
+/// The last `kept_releases` successful ones count as needed. The record in Git keeps releases by the same rule.
+pub(super) fn oldest_needed_release(
+    daemon: &DaemonState,
+    target: &TargetId,
+    kept_releases: usize,
+) -> Result<ReleaseId, StoreError> {
+    let mut needed = Vec::new();
+    if let Some(state) = daemon.state.ledger.targets.get(target) {
+        let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);
+        needed.extend(state.good.iter().chain(&state.unconfirmed_release).map(|release| release.id));
+        needed.extend(state.equivalents.releases().iter().map(|release| release.id));
+        needed.extend(daemon.rollbacks().destination(target)?.map(|release| release.id));
+        needed.extend(daemon.store.releases().oldest_of_last(target, kept_releases, live)?);
+    }
+    if let Some(triggers) = daemon.context() {
+        needed.extend(trigger::oldest_needed(triggers, target));
+    }
+    Ok(needed.into_iter().min().unwrap_or(ReleaseId::MAX))
 }
 
 /// Lists a target's releases that may be running, or that a job is making, replacing or restoring.

@@ -10,8 +10,9 @@ use super::history::{self, MOST_ENTRIES};
 use super::project::RecordedProject;
 use super::{Claim, Link, TargetOverview, Unrecorded};
 use crate::daemon::queries::DaemonState;
+use crate::daemon::retention::oldest_needed_release;
 use crate::daemon::store::{AuditEntry, FingerprintKey, RefRecord, StoreError, TargetRow, recorded_settings};
-use crate::engine::{Job, JobId, Mark, MarkKey, Release, ReleaseId, Run, RunId, TargetState, Trigger, trigger};
+use crate::engine::{Job, JobId, Mark, MarkKey, Release, Run, RunId, TargetState, Trigger};
 use crate::model::catalog::TargetId;
 use crate::system::access::Token;
 
@@ -147,7 +148,7 @@ fn needed_releases(
 ) -> Result<Vec<Arc<Release>>, StoreError> {
     let mut ids = daemon.store.releases().ids_of(target)?;
     if ids.len() > kept_releases {
-        let oldest = oldest_needed(daemon, target, state, kept_releases)?;
+        let oldest = oldest_needed_release(daemon, target, kept_releases)?;
         ids.retain(|id| *id >= oldest);
     }
     // After a rename these belong to the target's successor, and are still needed to remove its objects.
@@ -163,21 +164,6 @@ fn needed_releases(
         }
     }
     Ok(releases.into_values().collect())
-}
-
-fn oldest_needed(
-    daemon: &DaemonState,
-    target: &TargetId,
-    state: &TargetState,
-    kept_releases: usize,
-) -> Result<ReleaseId, StoreError> {
-    let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);
-    let mut needed: Vec<ReleaseId> = state.equivalents.releases().iter().map(|release| release.id).collect();
-    needed.extend(state.good.iter().chain(&state.unconfirmed_release).map(|release| release.id));
-    needed.extend(daemon.store.releases().oldest_of_last(target, kept_releases, live)?);
-    needed.extend(daemon.rollbacks().destination(target)?.map(|release| release.id));
-    needed.extend(daemon.context().and_then(|context| trigger::oldest_needed(context, target)));
-    Ok(needed.into_iter().min().unwrap_or(ReleaseId::MAX))
 }
 
 fn last_commits(
