@@ -5,14 +5,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::format::{FORMAT, Header, RecordedLastCommit, RevokedToken, RunFile, SharedFile, TargetFile};
+use super::format::{RecordedLastCommit, RevokedToken, RunFile, SharedFile, TargetFile};
 use super::history::{self, MOST_ENTRIES};
 use super::project::RecordedProject;
 use super::{Claim, Link, TargetOverview, Unrecorded};
+use crate::base::time::Time;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::retention::oldest_needed_release;
 use crate::daemon::store::{AuditEntry, FingerprintKey, RefRecord, StoreError, TargetRow, recorded_settings};
-use crate::engine::{Job, JobId, Mark, MarkKey, Release, Run, RunId, TargetState, Trigger};
+use crate::engine::{Job, JobId, Mark, MarkKey, Release, ReleaseId, Run, RunId, TargetState, Trigger};
 use crate::model::catalog::TargetId;
 use crate::system::access::Token;
 
@@ -21,8 +22,7 @@ const DELIVERIES: usize = 500;
 
 /// What one commit of the record is to change.
 pub struct Update {
-    /// The keeper fills in `former_holders`, `key` and `objects_after_sweep`.
-    pub(super) header: Header,
+    pub(super) position: Position,
     /// Whether every target and run is listed, so that any others are to be removed.
     pub(super) is_whole: bool,
     pub(super) shared: SharedFile,
@@ -33,6 +33,18 @@ pub struct Update {
     pub(super) runs: BTreeMap<RunId, Option<RunUpdate>>,
     pub(super) history: Vec<AuditEntry>,
     pub last_audit_entry: u64,
+}
+
+/// Whose state an update is of, and how far that state has got. The keeper puts this in the record's header.
+#[derive(Clone)]
+pub(super) struct Position {
+    pub state: String,
+    pub claim: Claim,
+    pub revision: u64,
+    pub changed_at: Time,
+    pub next_run: RunId,
+    pub last_release: ReleaseId,
+    pub project: Option<RecordedProject>,
 }
 
 pub(super) struct TargetUpdate {
@@ -63,24 +75,21 @@ pub fn export(
     history.retain(|entry| history::is_recorded(&entry.action));
     history::name_authors(&mut history, targets.values().flatten().flat_map(|update| &update.releases));
 
-    let header = Header {
-        format: FORMAT,
+    let position = Position {
         state: link.state.clone(),
         claim: claim.clone(),
-        former_holders: Vec::new(),
         revision: link.revision,
         changed_at: link.changed_at,
         next_run: daemon.state.next_run,
         last_release: daemon.state.ledger.last_release,
         project: RecordedProject::of(daemon)?,
-        key: None,
-        objects_after_sweep: 0,
     };
+    let tokens = daemon.store.credentials().tokens()?;
     Ok(Update {
-        header,
+        position,
         is_whole: unrecorded.is_whole,
-        shared: export_shared(daemon)?,
-        tokens: daemon.store.credentials().tokens()?,
+        shared: export_shared(daemon, &tokens)?,
+        tokens,
         targets,
         runs: export_runs(daemon, unrecorded),
         history,
@@ -208,7 +217,7 @@ fn export_run(run: &Run, unrecorded: &Unrecorded) -> RunUpdate {
     RunUpdate { file, jobs: changed.map(|(id, job)| (id, job.clone())).collect() }
 }
 
-fn export_shared(daemon: &DaemonState) -> Result<SharedFile, StoreError> {
+fn export_shared(daemon: &DaemonState, tokens: &[Token]) -> Result<SharedFile, StoreError> {
     let mut settings = BTreeMap::new();
     for pattern in recorded_settings::ALL {
         settings.append(&mut daemon.store.settings().matching(pattern)?);
@@ -220,9 +229,13 @@ fn export_shared(daemon: &DaemonState) -> Result<SharedFile, StoreError> {
     }
     let marks = daemon.state.ledger.marks.iter().filter(|(key, _)| key.target.is_none());
     let mut revoked_tokens = Vec::new();
-    for token in daemon.store.credentials().tokens()? {
+    for token in tokens {
         if let Some(revoked_at) = token.revoked_at {
-            revoked_tokens.push(RevokedToken { name: token.principal.name, created_at: token.created_at, revoked_at });
+            revoked_tokens.push(RevokedToken {
+                name: token.principal.name.clone(),
+                created_at: token.created_at,
+                revoked_at,
+            });
         }
     }
     Ok(SharedFile {

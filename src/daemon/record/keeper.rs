@@ -9,7 +9,8 @@ use std::time::Duration;
 use super::branch::{Branch, FileChanges, Pushed};
 use super::contents::Files;
 use super::draft::{Draft, Index, Sources};
-use super::format::Header;
+use super::export::Position;
+use super::format::{FORMAT, Header};
 use super::{Claim, Contents, Found, RecordError, Update, history, layout, seal};
 use crate::base::text::printable;
 use crate::daemon::clock::Clock;
@@ -148,11 +149,11 @@ impl Keeper {
             }
         };
 
-        let mut header = update.header.clone();
-        let is_new_claim = self.last.as_ref().is_none_or(|last| last.header.claim != header.claim);
+        let position = update.position.clone();
+        let is_new_claim = self.last.as_ref().is_none_or(|last| last.header.claim != position.claim);
         let is_edited = self.last.as_ref().is_some_and(|last| last.edit.is_some());
         let otherwise = match (is_new_claim, is_edited) {
-            (true, _) => format!("Start a daemon on {}", printable(&header.claim.host)),
+            (true, _) => format!("Start a daemon on {}", printable(&position.claim.host)),
             (false, true) => "Take back an edit".to_owned(),
             (false, false) => "Bring the record up to date".to_owned(),
         };
@@ -164,21 +165,34 @@ impl Keeper {
         let tree = Draft::new(&mut *self.branch, &mut index, sources).apply(update)?;
         let is_unchanged = Some(tree) == tree_before && !is_new_claim && !is_edited && !has_history;
         let report = match &self.last {
-            Some(last) if is_unchanged && last.header.revision <= header.revision => {
+            Some(last) if is_unchanged && last.header.revision <= position.revision => {
                 // Nothing has to be pushed, but whoever waits also needs to know that no other daemon has a claim.
                 let revision = last.header.revision;
                 if self.branch.remote_tip()? == self.tip { Report::Written { revision } } else { Report::Moved }
             }
             _ => {
-                header.former_holders =
-                    self.last.as_ref().map(|last| last.header.former_holders.clone()).unwrap_or_default();
-                header.key = key_name;
-                header.objects_after_sweep = index.objects_after_sweep;
+                let header = self.next_header(position, &index);
                 self.push(header, &mut index, &message)?
             }
         };
         self.index = Some(index);
         Ok(report)
+    }
+
+    fn next_header(&self, position: Position, index: &Index) -> Header {
+        Header {
+            format: FORMAT,
+            state: position.state,
+            claim: position.claim,
+            former_holders: self.last.as_ref().map(|last| last.header.former_holders.clone()).unwrap_or_default(),
+            revision: position.revision,
+            changed_at: position.changed_at,
+            next_run: position.next_run,
+            last_release: position.last_release,
+            project: position.project,
+            key: self.key.as_ref().map(LastingKey::name),
+            objects_after_sweep: index.objects_after_sweep,
+        }
     }
 
     /// Adds the header to the index's tree, and pushes that on top of whatever the branch has.
