@@ -1,7 +1,7 @@
 //! Encrypts and decrypts texts with age, and keeps this machine's key.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use age::armor::{ArmoredReader, ArmoredWriter, Format};
@@ -28,18 +28,23 @@ pub enum DecryptError {
 
 /// Returns armored ciphertext that each of the recipients can decrypt.
 pub(super) fn encrypt_for_all(recipients: &[&str], text: &str) -> Result<String, EncryptError> {
+    let armored = ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?;
+    let ciphertext = encrypt_into(armored, recipients, text.as_bytes())?.finish()?;
+    Ok(String::from_utf8(ciphertext).map_err(io::Error::other)?)
+}
+
+/// Writes ciphertext that each of the recipients can decrypt to `output`, and returns that.
+pub(super) fn encrypt_into<W: Write>(output: W, recipients: &[&str], content: &[u8]) -> Result<W, EncryptError> {
     let mut keys = Vec::new();
     for recipient in recipients {
         keys.push(parse_recipient(recipient)?);
     }
-    let armored = ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?;
-    let mut writer = age::Encryptor::with_recipients(keys.iter().map(|key| &**key))?.wrap_output(armored)?;
-    writer.write_all(text.as_bytes())?;
-    let ciphertext = writer.finish()?.finish()?;
-    Ok(String::from_utf8(ciphertext).map_err(io::Error::other)?)
+    let mut writer = age::Encryptor::with_recipients(keys.iter().map(|key| &**key))?.wrap_output(output)?;
+    writer.write_all(content)?;
+    Ok(writer.finish()?)
 }
 
-pub(super) fn parse_recipient(recipient: &str) -> Result<Box<dyn age::Recipient>, EncryptError> {
+fn parse_recipient(recipient: &str) -> Result<Box<dyn age::Recipient>, EncryptError> {
     #[expect(deprecated, reason = "people bring the classic keys that they already have")]
     let classic = recipient.parse::<age::x25519::Recipient>();
     if let Ok(key) = classic {
@@ -51,23 +56,59 @@ pub(super) fn parse_recipient(recipient: &str) -> Result<Box<dyn age::Recipient>
     }
 }
 
-pub(super) fn decrypt(key_file: &Path, ciphertext: &str) -> Result<String, DecryptError> {
-    let identities = read_key_file(key_file)?.into_identities()?;
-    let decryptor = age::Decryptor::new(ArmoredReader::new(ciphertext.as_bytes()))?;
-    let plaintext = decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?;
-    Ok(io::read_to_string(plaintext)?)
+/// The text of a file of age keys.
+#[derive(Clone)]
+pub(super) struct KeyFile {
+    text: String,
 }
 
-/// Returns the first public key of a key file. The file is made if it is missing.
-pub(super) fn public_key(key_file: &Path) -> io::Result<String> {
-    if !key_file.exists() {
-        create_key_file(key_file)?;
+impl KeyFile {
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let with_path = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        let file = Self { text: fs::read_to_string(path).map_err(with_path)? };
+        file.parse().map_err(with_path)?;
+        Ok(file)
     }
-    let mut recipients = Vec::new();
-    read_key_file(key_file)?
-        .write_recipients_file(&mut recipients)
-        .map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(String::from_utf8_lossy(&recipients).lines().next().unwrap_or_default().to_owned())
+
+    pub fn read_or_create(path: &Path) -> io::Result<Self> {
+        if !path.exists() {
+            create_key_file(path)?;
+        }
+        Self::read(path)
+    }
+
+    /// Returns the public half of the file's first key.
+    pub fn public_key(&self) -> io::Result<String> {
+        let mut recipients = Vec::new();
+        self.parse()?.write_recipients_file(&mut recipients).map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(String::from_utf8_lossy(&recipients).lines().next().unwrap_or_default().to_owned())
+    }
+
+    pub fn secret_keys(&self) -> impl Iterator<Item = &str> {
+        self.text.lines().map(str::trim).filter(|line| line.starts_with("AGE-SECRET-KEY-"))
+    }
+
+    /// Sets the keys up for decrypting. That takes a while, so use the result for as many ciphertexts as there are.
+    pub fn decryptor(&self) -> Result<Decryptor, DecryptError> {
+        Ok(Decryptor { identities: self.parse()?.into_identities()? })
+    }
+
+    fn parse(&self) -> io::Result<age::IdentityFile<age::NoCallbacks>> {
+        age::IdentityFile::from_buffer(self.text.as_bytes())
+    }
+}
+
+/// Decrypts what was encrypted for any key of one file.
+pub(super) struct Decryptor {
+    identities: Vec<Box<dyn age::Identity + Send + Sync>>,
+}
+
+impl Decryptor {
+    /// The ciphertext may be armored or not. Returns a reader of what it holds.
+    pub fn open(&self, ciphertext: &[u8]) -> Result<impl Read, DecryptError> {
+        let identities = self.identities.iter().map(|identity| &**identity as &dyn age::Identity);
+        Ok(age::Decryptor::new(ArmoredReader::new(ciphertext))?.decrypt(identities)?)
+    }
 }
 
 fn create_key_file(key_file: &Path) -> io::Result<()> {
@@ -77,10 +118,4 @@ fn create_key_file(key_file: &Path) -> io::Result<()> {
     // Losing a race to make the key is fine. Replacing a key never is.
     let _ = file.persist_noclobber(key_file);
     Ok(())
-}
-
-fn read_key_file(key_file: &Path) -> io::Result<age::IdentityFile<age::NoCallbacks>> {
-    let with_path = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", key_file.display()));
-    let bytes = fs::read(key_file).map_err(with_path)?;
-    age::IdentityFile::from_buffer(bytes.as_slice()).map_err(with_path)
 }

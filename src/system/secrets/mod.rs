@@ -17,8 +17,8 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use self::encryption::encrypt_for_all;
 pub use self::encryption::{DecryptError, EncryptError};
+use self::encryption::{KeyFile, encrypt_for_all};
 pub use self::error::SecretError;
 pub use self::lasting_key::LastingKey;
 pub use self::mask::{Masker, Unmaskable};
@@ -195,12 +195,13 @@ impl SecretStore {
         {
             return Ok(text.clone());
         }
-        encryption::decrypt(&self.key_file, ciphertext)
+        let decryptor = KeyFile::read(&self.key_file)?.decryptor()?;
+        Ok(io::read_to_string(decryptor.open(ciphertext.as_bytes())?)?)
     }
 
     /// Returns the public key to encrypt for. The first call makes the key, unless there is one.
     pub fn recipient(&self) -> io::Result<String> {
-        encryption::public_key(&self.key_file)
+        KeyFile::read_or_create(&self.key_file)?.public_key()
     }
 }
 
