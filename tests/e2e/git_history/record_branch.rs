@@ -173,14 +173,15 @@ mod needs_root {
 
     #[test]
     #[ignore = "needs root"]
-    fn another_users_hooks_do_not_see_the_daemons_variables() {
+    fn another_users_hooks_get_neither_the_daemons_variables_nor_its_group() {
         let sandbox = with_empty_record();
-        sandbox.add_program("pre-receive", "env > seen");
+        sandbox.add_program("pre-receive", "env > seen; id -G > groups");
         sandbox.shell_in("", "mkdir -p record.git/hooks; mv bin/pre-receive record.git/hooks");
-        sandbox.shell_in("", "chmod 755 .; chown -R 65534:65534 record.git");
+        sandbox.shell_in("", "chmod 755 .; chown -R 65534 record.git");
         let mut command = serve_command(&sandbox, &sandbox.text("record.git"));
         Output::of(command.arg("--once").env("AWS_SECRET_ACCESS_KEY", "hunter22")).ok();
         assert!(!sandbox.read("record.git/seen").contains("hunter22"));
+        assert_eq!(sandbox.read("record.git/groups"), "65534\n");
     }
 }
 

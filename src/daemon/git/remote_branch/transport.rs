@@ -26,6 +26,8 @@ const REACHING_SETTINGS: &str = r"^(credential\.|url\..*\.insteadof$|http\.(.*\.
 const VARIABLES_FOR_OWNER: [&str; 6] =
     ["PATH", "LC_ALL", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_PROTOCOL", "MALLOC_TOP_PAD_"];
 
+const NOBODYS_GROUP: u32 = 65534;
+
 pub(super) struct Transport {
     location: String,
     credentials: Credentials,
@@ -219,8 +221,10 @@ pub fn receive_pack_as_owner(repository: &Path) -> io::Error {
         Ok(metadata) => metadata,
         Err(error) => return error,
     };
+    // `chown USER` leaves a folder in root's group, which that user's hooks must not gain.
+    let group = if owner.gid() == 0 { NOBODYS_GROUP } else { owner.gid() };
     let mut command = Command::new("git");
-    command.arg("receive-pack").arg(repository).uid(owner.uid()).gid(owner.gid());
+    command.arg("receive-pack").arg(repository).uid(owner.uid()).gid(group);
     command.env_clear().env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir("/");
     for name in VARIABLES_FOR_OWNER {
         command.envs(std::env::var_os(name).map(|value| (name, value)));
