@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{EventSummary, Tone, clip};
+use crate::base::text::count;
 
 const OPEN: &str = "Open in belay";
 
@@ -44,6 +45,9 @@ fn slack_escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
+/// Each line is a block of the card, and Teams refuses a message of over 28 KB. This many also fit on one screen.
+const MOST_TEAMS_LINES: usize = 20;
+
 /// Returns the body for a Workflows webhook, which takes cards up to version 1.4.
 pub fn teams(summary: &EventSummary, link: Option<&str>) -> Value {
     let colour = match summary.tone {
@@ -53,8 +57,13 @@ pub fn teams(summary: &EventSummary, link: Option<&str>) -> Value {
         Tone::Bad | Tone::Critical => "Attention",
     };
     let mut body = vec![teams_line(json!({"weight": "Bolder", "size": "Medium", "color": colour}), &summary.title)];
-    for line in summary.detail.lines().filter(|line| !line.is_empty()).take(20) {
+    let lines: Vec<&str> = summary.detail.lines().filter(|line| !line.is_empty()).collect();
+    for line in lines.iter().take(MOST_TEAMS_LINES) {
         body.push(teams_line(json!({}), line));
+    }
+    if lines.len() > MOST_TEAMS_LINES {
+        let left_out = count(lines.len() - MOST_TEAMS_LINES, "more line");
+        body.push(teams_line(json!({"isSubtle": true}), &format!("and {left_out}")));
     }
     let origin = summary.origin();
     if !origin.is_empty() {
@@ -86,4 +95,20 @@ pub fn email_text(summary: &EventSummary, link: Option<&str>) -> String {
     let mut paragraphs = vec![summary.title.as_str(), &summary.detail, &origin, link.unwrap_or_default()];
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join("\n\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Notification, Occasion};
+    use super::*;
+    use crate::base::time::Time;
+
+    #[test]
+    fn a_teams_card_says_how_many_lines_it_leaves_out() {
+        let detail = "a change\n".repeat(MOST_TEAMS_LINES + 3);
+        let notification = Notification::new(Occasion::Approval, Time(0), Tone::Neutral, "a title".to_owned(), &detail);
+        let body = teams(&notification.message.summary, None).to_string();
+        assert_eq!(body.matches("a change").count(), MOST_TEAMS_LINES);
+        assert!(body.contains("and 3 more lines"), "{body}");
+    }
 }
