@@ -136,13 +136,19 @@ impl<'a> ChangeFinder<'a> {
     }
 
     /// Lists the loose files that differ between the commits of two runs.
+    ///
+    /// The list is empty if either commit is no longer stored, as after a rebuild from a record that lacked its files.
     pub(super) fn in_loose_files(&self, from: &Origin, to: &Origin) -> Result<Vec<Change>, StoreError> {
+        let objects = self.store.objects();
+        if !objects.contains(from.commit.tree)? || !objects.contains(to.commit.tree)? {
+            return Ok(Vec::new());
+        }
         let before = self.revisions.get(&from.commit, &from.git_ref)?;
         let after = self.revisions.get(&to.commit, &to.git_ref)?;
         Ok(loose_changes(&before.catalog, &after.catalog))
     }
 
-    /// Tells whether a release's scripts name a loose file.
+    /// Tells whether a release's scripts name a loose file. Its commit must still be stored.
     pub(super) fn is_named_by_scripts(&self, release: &Release, path: &str) -> Result<bool, StoreError> {
         let revision = self.revisions.get(&release.origin.commit, &release.origin.git_ref)?;
         let target = release.deployed_as();
