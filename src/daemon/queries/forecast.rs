@@ -149,8 +149,7 @@ impl<'a> Push<'a> {
 
         let owes_targets = assessment.owed().next().is_some();
         // Only a pipeline without targets has a fingerprint of its own. It fires if that is new.
-        let fires =
-            owes_targets || (plan.fingerprint.is_some() && !trigger::has_fired(&self.state, self.git_ref, plan));
+        let fires = owes_targets || (!plan.has_targets() && !trigger::has_fired(&self.state, self.git_ref, plan));
         PipelineForecast { pipeline: plan.id().to_owned(), fires, note: None, targets }
     }
 

@@ -59,7 +59,7 @@ use crate::engine::{AttemptId, Command, Event, Report};
 use crate::system::rejection::Rejection;
 
 /// The setting that says whether the last daemon was meant to exit by itself.
-pub const RAN_ONCE: &str = "ran-once";
+pub const RAN_WITH_ONCE_FLAG: &str = "ran-once";
 
 /// The setting that says that no daemon has run since the state was restored.
 pub const RESTORED: &str = "restored";
@@ -327,7 +327,7 @@ impl Writer {
             if has_last_commit_failed {
                 transaction.reload()?;
                 // This write tells whether the store works again.
-                transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)?;
+                transaction.daemon.store.settings().set(RAN_WITH_ONCE_FLAG, &self.settings.once)?;
             }
             let has_source_answered = controllers.has_source_answered();
             if self.stop_by.is_some() || controllers.is_fenced() || self.is_waiting_for_source && !has_source_answered {

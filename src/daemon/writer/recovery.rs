@@ -2,7 +2,7 @@
 
 use super::executor::Executor;
 use super::transaction::Transaction;
-use super::{RAN_ONCE, RESTORED, Writer};
+use super::{RAN_WITH_ONCE_FLAG, RESTORED, Writer};
 use crate::daemon::record::REBUILT;
 use crate::daemon::store::StoreError;
 use crate::engine::{Command, Event, Launch, ManualFreeze};
@@ -47,11 +47,14 @@ impl Writer {
                     command => transaction.queue_commands([command]),
                 }
             }
+            // No step starts without capacity. A rebuilt state gets that only once the repository has answered, as its
+            // recorded work may be older than what the lost daemon went on to deploy, and new tips supersede it.
             if !is_rebuilt {
                 transaction.decide(Event::Capacity(self.settings.max_parallel));
             }
             transaction.daemon.store.settings().set(BOOT_ID, &boot)?;
-            transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)
+            // This tells commands that read the state later whether it is a fault that no daemon is running.
+            transaction.daemon.store.settings().set(RAN_WITH_ONCE_FLAG, &self.settings.once)
         })?;
         if is_rebuilt {
             self.controllers.note_rebuild(&self.daemon);

@@ -40,7 +40,7 @@ impl Contents {
             }
         }
         let mut found = spec.outputs_read(outputs);
-        found.extend(spec.promoted_pins(outputs).map(|(field, version)| (field, version.tag)));
+        found.extend(spec.pinned_version_fields(outputs).map(|(field, version)| (field, version.tag)));
         Self { versions: versions(spec, artifacts), settings, outputs: found }
     }
 

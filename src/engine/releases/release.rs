@@ -102,7 +102,7 @@ impl Release {
     /// Returns all the versions that a promotion of it carries.
     pub fn versions_with_pins(&self) -> BTreeMap<String, Promoted> {
         let mut versions = self.versions();
-        versions.extend(self.spec.promoted_pins(&self.outputs));
+        versions.extend(self.spec.pinned_version_fields(&self.outputs));
         versions
     }
 

@@ -112,7 +112,9 @@ fn earlier_deployments<'a>(run: &'a Run, job: &Job) -> Vec<EarlierDeployment<'a>
             NodeKind::Proved { target, proof } if target.service == service => {
                 deployments.push(EarlierDeployment { pins: &proof.pins, failed: &proof.failed });
             }
-            _ => {}
+            // Another run deploys an awaited promotion, so this one does not know its inputs.
+            NodeKind::Awaited { .. } => {}
+            NodeKind::Stage { .. } | NodeKind::Proved { .. } | NodeKind::Join => {}
         }
     }
     deployments

@@ -102,7 +102,7 @@ impl Firing<'_> {
 
     /// For a schedule of a pipeline without targets, finds the run of an earlier firing that has not ended.
     fn unfinished_previous_run(&self) -> Option<&Run> {
-        if !self.is_schedule() || self.plan.fingerprint.is_none() {
+        if !self.is_schedule() || self.plan.has_targets() {
             return None;
         }
         self.context.state.runs.values().find(|run| run.origin.trigger == Trigger::Schedule && self.is_same_work(run))
@@ -185,7 +185,7 @@ impl Firing<'_> {
 
         let mut proposals = Vec::new();
         // A pipeline without targets runs whole or not at all.
-        let may_run = self.plan.fingerprint.is_none() || skipped.is_empty();
+        let may_run = self.plan.has_targets() || skipped.is_empty();
         if may_run && let Some(proposal) = assessment.propose(self.origin.clone()) {
             require_inputs(&proposal, &state.ledger)?;
             proposals.push(proposal);

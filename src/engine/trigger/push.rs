@@ -171,7 +171,7 @@ pub fn record(git_ref: &RefName, tip: &Revision) -> Event {
 pub fn assume_deployed(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision) {
     state.decide(now, record(git_ref, tip));
 
-    let has_known_targets = |plan: &&Plan| plan.fingerprint.is_none() && plan.pipeline.written.open.is_empty();
+    let has_known_targets = |plan: &&Plan| plan.has_targets() && plan.pipeline.written.open.is_empty();
     let mut plans: Vec<&Plan> = tip.healthy_plans().filter(has_known_targets).collect();
     plans.sort_by_key(|plan| !plan.on_push);
     for plan in plans {

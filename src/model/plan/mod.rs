@@ -139,6 +139,10 @@ impl Plan {
         &self.pipeline.facts.identity.id
     }
 
+    pub fn has_targets(&self) -> bool {
+        self.fingerprint.is_none()
+    }
+
     /// Lists every declaration of an input, and those that are only implied by being used.
     pub fn inputs(&self) -> impl Iterator<Item = (&String, &Input)> {
         static UNDECLARED: LazyLock<Input> = LazyLock::new(Input::undeclared);

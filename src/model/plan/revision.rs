@@ -137,7 +137,7 @@ impl Revision {
             }
         }
         shaped.gates = plan.gates;
-        if shaped.fingerprint.is_some() && plan.fingerprint.is_some() {
+        if !shaped.has_targets() && !plan.has_targets() {
             shaped.fingerprint = plan.fingerprint;
         }
         Ok(Some(shaped))

@@ -158,7 +158,7 @@ impl<'a> Assessment<'a> {
             marks,
             proofs,
             with_new_outputs: BTreeSet::new(),
-            repeats_closing_gates: plan.fingerprint.is_some(),
+            repeats_closing_gates: !plan.has_targets(),
             obstacles: Obstacles::default(),
         }
     }

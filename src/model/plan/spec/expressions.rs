@@ -109,8 +109,8 @@ impl DeploymentSpec {
         pinned_versions::of_job(self, outputs)
     }
 
-    /// Returns the job's charts as a promotion carries them.
-    pub fn promoted_pins(&self, outputs: &Outputs) -> impl Iterator<Item = (String, Promoted)> {
+    /// Lists what each of the job's version ranges resolved to, as the fields that a promotion carries.
+    pub fn pinned_version_fields(&self, outputs: &Outputs) -> impl Iterator<Item = (String, Promoted)> {
         let promoted = |(range, tag)| (format!("{PINNED_FIELD}{range}"), Promoted { tag, digest: String::new() });
         self.pinned_versions(outputs).into_iter().map(promoted)
     }

@@ -12,7 +12,7 @@ use super::error::{CommandError, CommandResult};
 use crate::base::expr::Value;
 use crate::daemon::queries::{DaemonState, Query, RunDetail};
 use crate::daemon::store::Store;
-use crate::daemon::writer::{Acted, Action, RAN_ONCE};
+use crate::daemon::writer::{Acted, Action, RAN_WITH_ONCE_FLAG};
 use crate::engine::RunId;
 use crate::system::access::{ADMIN, Principal, Role};
 use crate::system::rejection::Rejection;
@@ -88,7 +88,7 @@ impl Client {
     /// Fails if a daemon should be running and is not. A daemon that ran with `--once` is expected to have stopped.
     pub fn expect_daemon(&self) -> CommandResult {
         let Self::Stored { daemon, folder } = self else { return Ok(()) };
-        let ran_once = daemon.store.settings().get(RAN_ONCE).is_ok_and(|once| once == Some(true));
+        let ran_once = daemon.store.settings().get(RAN_WITH_ONCE_FLAG).is_ok_and(|once| once == Some(true));
         if ran_once { Ok(()) } else { Err(not_running(folder)) }
     }
 
