@@ -64,6 +64,8 @@ struct StepRunFormat {
     outage: Option<Box<Outage>>,
     #[serde(rename = "late_health", skip_serializing_if = "is_default")]
     late_health: Option<LateHealth>,
+    #[serde(rename = "inconclusive_detail", skip_serializing_if = "is_default")]
+    inconclusive_detail: Option<String>,
     #[serde(rename = "message", skip_serializing_if = "is_default")]
     message: Option<String>,
 }

@@ -6,7 +6,7 @@ use crate::base::time::Time;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::jobs::job::PendingOutcome;
-use crate::engine::jobs::{final_stages, marking, stages};
+use crate::engine::jobs::{final_stages, marking, note, stages};
 use crate::engine::releases::lifecycle;
 use crate::engine::rollback::{first_deployment, undoing};
 use crate::engine::steps::step_run::Stop;
@@ -220,10 +220,9 @@ pub fn complete(context: &mut JobContext) {
 pub fn end(context: &mut JobContext, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
     context.touch();
     abandon_stages(context.job, context.now);
-    context.job.note = match (context.job.note.take(), note) {
-        (Some(first), Some(then)) => Some(format!("{first}; {then}")),
-        (first, then) => first.or(then),
-    };
+    if let Some(clause) = note {
+        note::add(context.job, &clause);
+    }
     if final_stages::add(context.job, context.ledger, outcome, &hold) {
         return;
     }

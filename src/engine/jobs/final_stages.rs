@@ -2,6 +2,7 @@
 
 use crate::base::expr::Condition;
 use crate::engine::jobs::job::PendingOutcome;
+use crate::engine::jobs::note;
 use crate::engine::releases::pending_change::PendingChange;
 use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Role, StageRun, StageStatus};
 use crate::model::entities::Stage;
@@ -22,6 +23,7 @@ pub fn add(job: &mut Job, ledger: &Ledger, outcome: Outcome, hold: &Option<Hold>
     let passed_over =
         job.stages.iter().filter(|stage| stage.role == Role::Deploy && stage.status == StageStatus::NotRun);
     let mut due = Vec::new();
+    let mut remarks = Vec::new();
     for index in passed_over.map(|stage| stage.index) {
         let stage = &job.work.spec.stages[index];
         if !stage.may_follow_failure() || was_held_back && stage.deploys() {
@@ -29,12 +31,15 @@ pub fn add(job: &mut Job, ledger: &Ledger, outcome: Outcome, hold: &Option<Hold>
         }
         if !would_deploy_again(&job.work.spec, stage, live) {
             due.push(StageRun::new(Role::Finally, index));
-        } else if let Some(note) = &mut job.note {
-            *note += &format!(
-                "; the stage `{}` did not run, as it may deploy what has failed: give it `release: false` if it does not",
+        } else if job.note.is_some() {
+            remarks.push(format!(
+                "the stage `{}` did not run, as it may deploy what has failed: give it `release: false` if it does not",
                 stage.name
-            );
+            ));
         }
+    }
+    for remark in &remarks {
+        note::add(job, remark);
     }
     if due.is_empty() {
         return false;

@@ -62,6 +62,8 @@ struct JobFormat {
     replaced: Option<Arc<Release>>,
     #[serde(rename = "note")]
     note: Option<String>,
+    #[serde(rename = "note_before_rollback", default, skip_serializing_if = "Option::is_none")]
+    note_before_rollback: Option<String>,
     #[serde(rename = "started")]
     started: Option<Time>,
     #[serde(rename = "ended")]

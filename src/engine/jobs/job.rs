@@ -89,6 +89,8 @@ pub struct Job {
     pub replaced: Option<Arc<Release>>,
     /// What went wrong, and what was done about it.
     pub note: Option<String>,
+    /// Its note without the last clause, if that only says that the job has rolled back.
+    pub note_before_rollback: Option<String>,
     pub started: Option<Time>,
     pub ended: Option<Time>,
 }
@@ -134,6 +136,7 @@ impl Job {
             stopping: None,
             replaced: None,
             note: None,
+            note_before_rollback: None,
             started: None,
             ended: None,
         }

@@ -14,6 +14,7 @@ mod format;
 pub(super) mod job;
 pub(super) mod lookup;
 pub(super) mod marking;
+pub(super) mod note;
 pub(super) mod phase;
 pub(super) mod progress;
 pub(super) mod stage_run;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::base::time::Time;
 use crate::engine::jobs::context::JobContext;
-use crate::engine::jobs::ending;
 use crate::engine::jobs::failure::Failure;
+use crate::engine::jobs::{ending, note};
 use crate::engine::ledger::renames;
 use crate::engine::rollback::{current_secrets, undo_stages};
 use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, Trigger};
@@ -95,27 +95,15 @@ pub fn complete(context: &mut JobContext, undo: Undo) {
         }
         _ => {
             note_restored(context.ledger, &undo, context.now);
-            let mut note = describe_success(&undo);
-            if !undo.left.is_empty() {
-                note = format!("{note}, but {}", undo.left.join("; "));
+            let success = format!("rolled back to {}", undo.to.describe());
+            if undo.left.is_empty() {
+                note::add_plain_rollback(context.job, &success);
+            } else {
+                note::add(context.job, &format!("{success}, but {}", undo.left.join("; ")));
             }
-            ending::end(context, undo.outcome, Some(note), undo.hold);
+            ending::end(context, undo.outcome, None, undo.hold);
         }
     }
-}
-
-fn describe_success(undo: &Undo) -> String {
-    format!("rolled back to {}", undo.to.describe())
-}
-
-/// Returns the note of a job that has rolled back, without the last words if those only say that it has.
-///
-/// A job stores its reason and its outcome as one note, so this takes off what [`complete`] added.
-pub fn reason_for_rollback(job: &Job) -> Option<&str> {
-    let success = describe_success(job.undo.as_ref()?);
-    let note = job.note.as_deref()?;
-    let Some(reason) = note.strip_suffix(&success) else { return Some(note) };
-    Some(reason.trim_end_matches([';', ' ']))
 }
 
 /// Adds the stage that checks which version the target runs now. Returns whether it has.

@@ -59,6 +59,8 @@ pub struct StepRun {
     pub outage: Option<Box<Outage>>,
     /// Set if it has failed only on health.
     pub late_health: Option<LateHealth>,
+    /// Why its verification could not tell.
+    pub inconclusive_detail: Option<String>,
     pub message: Option<String>,
 }
 

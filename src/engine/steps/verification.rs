@@ -12,9 +12,6 @@ use crate::engine::{AttemptId, FailureMessage, Release, Role, StepRef, StepRun};
 use crate::model::analysis::{Finding, Verdict};
 use crate::model::entities::FailureKind;
 
-/// How the stored message of a step that waits after an inconclusive verdict begins.
-const INCONCLUSIVE_LEAD: &str = "inconclusive: ";
-
 /// A verdict on a release. Its samples are kept beside it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verified {
@@ -66,7 +63,8 @@ pub fn take_verdict(
             let deadline = deadlines::around_step(context.view(), at);
             let record = context.record_mut(at);
             interventions::ask(record, Failure { is_inconclusive: true, ..failure }, deadline);
-            record.message = Some(format!("{INCONCLUSIVE_LEAD}{detail}"));
+            record.message = Some(format!("inconclusive: {detail}"));
+            record.inconclusive_detail = Some(detail);
         }
     }
     Ok(())
@@ -74,11 +72,10 @@ pub fn take_verdict(
 
 /// Says why a verification could not tell, unless a rule has since counted it as failed.
 ///
-/// A step's record stores that only as part of its message, so this reads back what [`take_verdict`] wrote.
+/// A record that an earlier release of belay stored has only its message, which is given whole.
 pub fn why_inconclusive(record: &StepRun) -> Option<&str> {
     if !record.failure.as_ref()?.is_inconclusive {
         return None;
     }
-    let message = record.message.as_deref().unwrap_or_default();
-    Some(message.strip_prefix(INCONCLUSIVE_LEAD).unwrap_or(message))
+    Some(record.inconclusive_detail.as_deref().or(record.message.as_deref()).unwrap_or_default())
 }
