@@ -10,4 +10,5 @@ pub mod image_tag;
 pub mod manifest;
 pub mod plan;
 pub mod running_version;
+pub mod statement;
 pub mod step_kind;

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::diagnostic::Hint;
+use crate::model::statement::Statement;
 
 /// Why a request was not carried out.
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +14,9 @@ pub struct Rejection {
     pub message: String,
     #[schemars(with = "String")]
     pub hint: Hint,
+    /// What `message` was written from. A client has only the message.
+    #[serde(skip)]
+    pub statement: Option<Box<Statement>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -32,8 +36,9 @@ pub enum RejectionCode {
 
 impl RejectionCode {
     /// Makes a rejection. `message` says what is wrong, and `hint` what to do next.
-    pub fn because(self, message: impl Into<String>, hint: impl Into<Hint>) -> Rejection {
-        Rejection { code: self, message: message.into(), hint: hint.into() }
+    pub fn because(self, message: impl Into<Statement>, hint: impl Into<Hint>) -> Rejection {
+        let statement: Statement = message.into();
+        Rejection { code: self, message: statement.to_string(), hint: hint.into(), statement: Some(statement.into()) }
     }
 }
 

@@ -130,7 +130,7 @@ impl<'a> Conditions<'a> {
         if let Some(AssessedJob { assessment, index, .. }) = planned_jobs.iter().find(is_held_back) {
             let is_unknown = matches!(doubt, Doubt::Unknown { .. });
             let condition = if is_unknown { TargetCondition::Unknown } else { TargetCondition::Waiting };
-            let reason = assessment.reason(*index).unwrap_or_default();
+            let reason = assessment.reason(*index).unwrap_or_default().to_string();
             self.add(condition, format!("{reason}; {}", assessment.ways_to_give_version(*index, self.target)));
         } else if doubt.contradicts_git()
             && let Some(AssessedJob { assessment, index, .. }) = first_job
@@ -149,7 +149,7 @@ impl<'a> Conditions<'a> {
     pub fn add_plans(&mut self, planned_jobs: &[AssessedJob], orphans: OrphanCheck) {
         for planned in planned_jobs {
             if let Some(condition) = self.condition_in_plan(*planned, orphans) {
-                self.add(condition, planned.assessment.reason(planned.index).unwrap_or_default());
+                self.add(condition, planned.assessment.reason(planned.index).unwrap_or_default().to_string());
             }
         }
         match orphans.absence(self.target, planned_jobs) {

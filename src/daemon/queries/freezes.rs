@@ -20,6 +20,9 @@ pub struct FreezeView {
     /// What `covers` was written from.
     #[serde(skip)]
     coverage: Coverage,
+    /// What a freeze from `belay freeze` was made from.
+    #[serde(skip)]
+    pub(super) manual: Option<ManualFreeze>,
     /// The environments that it names, if it names any.
     #[serde(skip)]
     pub listed: Vec<String>,
@@ -37,6 +40,7 @@ impl FreezeView {
             reason: Some(freeze.reason.clone()),
             covers: coverage.to_string(),
             coverage,
+            manual: Some(freeze.clone()),
             listed: freeze.scope.environments.clone(),
             active: true,
             until: freeze.until,
@@ -64,6 +68,7 @@ impl FreezeView {
             reason: None,
             covers: coverage.to_string(),
             coverage,
+            manual: None,
             listed,
             active: until.is_some(),
             until,

@@ -15,6 +15,7 @@ use crate::engine::{Ledger, RunId, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::{Change, Revision};
+use crate::model::statement::Statement;
 use crate::system::rejection::{Rejection, RejectionCode};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -126,7 +127,7 @@ impl PipelineExplainer<'_> {
                 }
             }
             TargetStatus::Done if let Some(replaced) = self.explain_replaced(target, planned) => replaced,
-            _ => planned.assessment.explain(planned.index),
+            _ => planned.assessment.explain(planned.index).to_string(),
         }
     }
 
@@ -198,7 +199,8 @@ fn explain_unused_service(tip: &Revision, service: &str) -> Option<Rejection> {
     }
     let broken_pipeline = tip.plans.values().find_map(|plan| plan.as_ref().err());
     if let Some(problem) = slot.entity.as_ref().err().or(broken_pipeline) {
-        let message = format!("`{service}` has no targets, and a file is broken: {problem}");
+        let message =
+            Statement::quoting(problem).preceded_by(format!("`{service}` has no targets, and a file is broken: "));
         return Some(RejectionCode::NotFound.because(message, "fix it and commit"));
     }
     let hint = format!("add `service: {service}` to a pipeline");

@@ -44,7 +44,7 @@ pub fn waves_or_refusal(pipeline: &str, request: RunRequest) -> String {
     let mut simulation = Simulation::deployed(&fixture("1", pipeline));
     match simulation.fire(request) {
         Ok(()) => simulation.waves(),
-        Err(refusal) => refusal.message,
+        Err(refusal) => refusal.to_string(),
     }
 }
 

@@ -6,11 +6,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::engine::{RunId, Wait};
 use crate::model::plan::Change;
+use crate::model::statement::Statement;
 
 /// A line that says what an action did. Any text converts to a note, and in JSON a note is only its line.
 #[derive(Debug)]
 pub struct Note {
-    pub text: String,
+    pub text: Statement,
     pub kind: NoteKind,
 }
 
@@ -27,11 +28,11 @@ pub enum NoteKind {
 
 impl Note {
     pub fn wait(text: String, run: RunId, wait: &Wait) -> Self {
-        Self { text, kind: NoteKind::Wait(run, wait.clone()) }
+        Self { text: text.into(), kind: NoteKind::Wait(run, wait.clone()) }
     }
 
     pub fn detail(text: String) -> Self {
-        Self { text, kind: NoteKind::Detail }
+        Self { text: text.into(), kind: NoteKind::Detail }
     }
 
     pub fn change(change: &Change) -> Self {
@@ -39,7 +40,7 @@ impl Note {
             Change::Field { field, .. } => NoteKind::ChangedField(field.clone()),
             _ => NoteKind::Detail,
         };
-        Self { text: change.to_string(), kind }
+        Self { text: change.to_string().into(), kind }
     }
 
     pub fn is_detail(&self) -> bool {
@@ -49,6 +50,12 @@ impl Note {
 
 impl From<String> for Note {
     fn from(text: String) -> Self {
+        Statement::from(text).into()
+    }
+}
+
+impl From<Statement> for Note {
+    fn from(text: Statement) -> Self {
         Self { text, kind: NoteKind::Outcome }
     }
 }

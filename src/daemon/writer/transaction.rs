@@ -16,6 +16,7 @@ use crate::engine::trigger::{Context, Requested};
 use crate::engine::{Changes, Command, Event, JobEvent, MarkKey, RunId, RunStatus, State};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
+use crate::model::statement::Statement;
 use crate::system::access::{Login, Principal, Token};
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -54,7 +55,7 @@ pub(super) struct Effects {
 pub(super) struct Started {
     pub runs: Vec<RunId>,
     /// A line for each run, and for each target that was left out.
-    pub notes: Vec<String>,
+    pub notes: Vec<Statement>,
 }
 
 impl<'a> Transaction<'a> {
@@ -115,11 +116,11 @@ impl<'a> Transaction<'a> {
         for proposal in requested.proposals {
             let id = self.daemon.state.next_run;
             runs.push(id);
-            notes.push(format!("started run {id} of `{}`", proposal.origin.pipeline));
+            notes.push(format!("started run {id} of `{}`", proposal.origin.pipeline).into());
             self.decide(Event::Submit(proposal));
         }
-        for why in &requested.skipped {
-            notes.push(format!("left out: {why}"));
+        for why in requested.skipped {
+            notes.push(why.preceded_by("left out: "));
         }
         Started { runs, notes }
     }

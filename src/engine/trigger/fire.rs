@@ -58,7 +58,7 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
         follows_promotion: plan.after(|job| job.promotion.is_some()),
     };
     if let Some(run) = firing.unfinished_previous_run() {
-        return Ok(Requested { proposals: Vec::new(), skipped: vec![format!("run {} has not ended", run.id)] });
+        return Ok(Requested { proposals: Vec::new(), skipped: vec![format!("run {} has not ended", run.id).into()] });
     }
 
     let mut requested = firing.direct_run()?;

@@ -1,23 +1,25 @@
 //! The error for a request that cannot start a run.
 
 use crate::base::diagnostic::{Diagnostic, Hint};
+use crate::model::statement::Statement;
 
 /// Why a request starts nothing, and what the caller can do about that.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
-    pub message: String,
+    pub message: Statement,
     pub hint: Hint,
 }
 
 impl Refusal {
-    pub(super) fn new(message: impl Into<String>, hint: impl Into<Hint>) -> Self {
+    pub(super) fn new(message: impl Into<Statement>, hint: impl Into<Hint>) -> Self {
         Self { message: message.into(), hint: hint.into() }
     }
 
     /// Refuses with a diagnostic's text, and with its place if that is in a file.
     pub(super) fn from_diagnostic(problem: &Diagnostic) -> Self {
-        let message = if problem.at.file.is_empty() { problem.message.clone() } else { problem.to_string() };
+        let message =
+            if problem.at.file.is_empty() { Statement::from(&problem.message) } else { Statement::quoting(problem) };
         Self { message, hint: problem.hint.clone().unwrap_or_default() }
     }
 }

@@ -9,6 +9,7 @@ use crate::engine::{Proposal, Trigger};
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::entities::{Kind, Rule};
 use crate::model::plan::{InputValues, Plan, Revision, event_scope};
+use crate::model::statement::Statement;
 
 /// Asks for one firing of a pipeline.
 pub struct Request {
@@ -101,7 +102,7 @@ fn unreadable_event(error: ExprError) -> Refusal {
 pub struct Requested {
     pub proposals: Vec<Proposal>,
     /// Why targets that were asked for are in no run.
-    pub skipped: Vec<String>,
+    pub skipped: Vec<Statement>,
 }
 
 impl Requested {
@@ -113,8 +114,8 @@ impl Requested {
         if self.skipped.is_empty() {
             return Err(Refusal::new("there is nothing to run", "`belay status` shows how each target stands"));
         }
-        let reasons = self.skipped.join("; ");
-        Err(Refusal::new(format!("there is nothing to run: {reasons}"), "`belay why SERVICE` says more"))
+        let reasons = Statement::list(self.skipped);
+        Err(Refusal::new(reasons.preceded_by("there is nothing to run: "), "`belay why SERVICE` says more"))
     }
 }
 
@@ -124,7 +125,7 @@ pub fn find_plan<'a>(revision: &'a Revision, name: &str) -> Result<&'a Plan, Ref
     match pipeline.and_then(|(key, _)| revision.plans.get(&key.id)) {
         Some(Ok(plan)) => Ok(plan),
         Some(Err(problem)) => Err(Refusal::new(
-            format!("the pipeline `{name}` is broken: {problem}"),
+            Statement::quoting(problem).preceded_by(format!("the pipeline `{name}` is broken: ")),
             "fix it and commit; `belay validate` shows every problem",
         )),
         None => {

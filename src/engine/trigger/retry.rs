@@ -7,6 +7,7 @@ use super::{Assessment, Refusal, Requested, TargetStatus};
 use crate::engine::{Job, NodeKind, Origin, Proof, ReleaseId, Run, State, Trigger, Work};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Plan, PlanJob};
+use crate::model::statement::Statement;
 
 /// Tries again what `run` did not get done, at its commit and with its inputs.
 ///
@@ -98,7 +99,7 @@ struct Triage<'a> {
     proofs: HashMap<&'a TargetId, Proof>,
     to_retry: HashMap<&'a TargetId, &'a Job>,
     /// Why the other targets are not tried again.
-    skipped: Vec<String>,
+    skipped: Vec<Statement>,
 }
 
 impl<'a> Triage<'a> {
@@ -124,14 +125,15 @@ impl<'a> Triage<'a> {
             if job.has_passed() && !job.release.as_ref().is_some_and(|release| is_undone(release.id)) {
                 triage.proofs.insert(target, job.proof());
             } else if let Some((id, _)) = state.jobs().find(|(_, other)| is_under_way(other)) {
-                triage.skipped.push(format!("{target} is in run {}", id.run));
+                triage.skipped.push(Statement::about(target, format!("is in run {}", id.run)));
             } else if has_lost_mark(state, run, job, target) || has_left_git(target) {
-                triage.skipped.push(format!("{target} has been renamed or removed since, or its pipeline has"));
+                triage.skipped.push(Statement::about(target, "has been renamed or removed since, or its pipeline has"));
             } else if state.ledger.good(target).is_some_and(|live| live.run > run.id) {
-                triage.skipped.push(format!("{target} has had a later release"));
+                triage.skipped.push(Statement::about(target, "has had a later release"));
             } else if promoted_from.any(|source| is_undone(*source)) {
-                let why = format!("what {target} was to get has been rolled back at its source, or is no longer kept");
-                triage.skipped.push(why);
+                let why =
+                    Statement::about(target, "was to get has been rolled back at its source, or is no longer kept");
+                triage.skipped.push(why.preceded_by("what "));
             } else {
                 triage.to_retry.insert(target, job);
             }

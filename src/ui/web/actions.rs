@@ -141,7 +141,7 @@ fn check_required_inputs(visible: &Visible, id: RunId, given: &InputValues) -> R
 fn json_answer(result: Result<Arc<Acted>, Rejection>, form: &Form) -> Response {
     match result {
         Ok(acted) => Json(json!({"message": summary(&acted), "next": next_page(&acted, form)})).into_response(),
-        Err(Rejection { code, message, hint }) => {
+        Err(Rejection { code, message, hint, .. }) => {
             let message = format!("{} {}", sentence(&message), sentence(&hint));
             (code.status(), Json(json!({"message": message}))).into_response()
         }

@@ -67,7 +67,7 @@ impl From<Rejection> for ErrorPage {
 
 impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
-        let Rejection { code, message, hint } = self.0;
+        let Rejection { code, message, hint, .. } = self.0;
         let content = html! {
             h1 { (prose_sentence(&message)) }
             p { (prose_sentence(&hint)) }

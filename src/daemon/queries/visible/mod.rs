@@ -4,6 +4,7 @@
 //! [`Redactor`], because they may speak of other environments.
 
 mod files;
+mod hidden_files;
 mod hidden_names;
 mod reach;
 mod redactor;
@@ -130,7 +131,6 @@ impl Visible<'_> {
                 work: self.work(),
                 redactor: self.redactor(None),
                 daemon_problems: &self.daemon.problems,
-                now: self.daemon.now,
             };
             filter.restrict(&mut status);
         }

@@ -17,6 +17,10 @@ impl<'a> Reach<'a> {
         Self { who }
     }
 
+    pub fn principal(self) -> &'a Principal {
+        self.who
+    }
+
     pub fn is_limited(self) -> bool {
         !self.who.reaches(None)
     }

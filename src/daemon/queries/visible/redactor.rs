@@ -1,62 +1,64 @@
 //! Takes what belongs to other environments out of sentences.
 //!
-//! Details, notes and errors are written without knowing their reader, and many are stored. So they are all passed
-//! through here on their way to a limited token, and the code that writes them need not think of it.
-
-use std::collections::{BTreeSet, HashMap};
+//! Details, notes and errors are written without knowing their reader, so they are all passed through here on their
+//! way to a limited token. A [`Statement`] says which of its parts are about a target or a file. Plain text, which is
+//! all that is stored, is searched for hidden names.
 
 use super::files::FileAccess;
+use super::hidden_files::HiddenFiles;
 use super::hidden_names::HiddenNames;
+use super::reach::Reach;
 use super::work::VisibleWork;
 use crate::base::diagnostic::Hint;
 use crate::base::expr::{Value, text_of};
 use crate::base::snapshot::Objects;
 use crate::engine::Run;
+use crate::model::catalog::TargetId;
 use crate::model::entities::Input;
 use crate::model::plan::Change;
+use crate::model::statement::{Part, Statement};
+use crate::system::access::Principal;
 use crate::system::rejection::Rejection;
 
 /// Stands where a name was.
 const RESTRICTED: &str = "[restricted]";
 const HIDDEN_PROBLEM: &str = "there is an error in a file that this token may not read";
+const HIDDEN_TARGET: &str = "a target in another environment";
 
 /// Redacts text for one token. The default redactor changes nothing.
 #[derive(Default)]
 pub struct Redactor {
+    who: Option<Principal>,
     names: HiddenNames,
-    /// The files that have problems, and that the token may not read.
-    hidden_files: BTreeSet<String>,
-    /// How a sentence begins to quote an error in a hidden file, such as `envs/prod.yaml:`.
-    hidden_errors: BTreeSet<String>,
+    files: HiddenFiles,
+}
+
+/// What a token may read of a statement.
+#[derive(Default)]
+pub struct Redacted {
+    pub text: String,
+    pub had_hidden_error: bool,
 }
 
 impl Redactor {
     /// Makes the redactor for a limited token. `run` is the run that the sentences are about, if there is one.
     pub(super) fn new(work: VisibleWork, objects: &dyn Objects, run: Option<&Run>) -> Self {
         let names = HiddenNames::collect(work, run);
-        let mut hidden_files = BTreeSet::new();
-        let mut hidden_errors = BTreeSet::new();
+        let mut files = HiddenFiles::default();
         for tip in work.revisions.tips().values() {
             let access =
                 FileAccess { tip, objects, ledger: &work.state.ledger, reach: work.reach, hidden_names: &names };
-            let mut readable_files = HashMap::new();
-            for diagnostic in &tip.diagnostics {
-                let file = &*diagnostic.at.file;
-                let is_readable = *readable_files.entry(file).or_insert_with(|| access.may_read(file));
-                if is_readable {
-                    continue;
-                }
-                hidden_files.insert(file.to_owned());
-                if diagnostic.is_error() {
-                    hidden_errors.insert(format!("{file}:"));
-                }
-            }
+            files.add_tip(&access);
         }
-        Self { names, hidden_files, hidden_errors }
+        Self { who: Some(work.reach.principal().clone()), names, files }
     }
 
     pub(super) fn hides_file(&self, file: &str) -> bool {
-        self.hidden_files.contains(file)
+        self.files.contains(file)
+    }
+
+    fn hides_target(&self, target: &TargetId) -> bool {
+        self.who.as_ref().is_some_and(|who| !Reach::new(who).sees(target))
     }
 
     /// Tells whether a whole name is hidden.
@@ -85,13 +87,14 @@ impl Redactor {
         }
     }
 
-    /// Replaces hidden names, and cuts off an error that is quoted from a hidden file. Returns whether it cut one off.
+    /// Replaces hidden names in plain text. From where it names a place in a broken hidden file, all of it is withheld,
+    /// as nothing says how much is quoted. Returns whether that was so.
     pub fn sentence(&self, text: &mut String) -> bool {
-        let Some(start_of_error) = self.hidden_errors.iter().filter_map(|start| find_word(text, start)).min() else {
+        let Some(place) = self.files.find_place(text) else {
             self.names(text);
             return false;
         };
-        text.truncate(start_of_error);
+        text.truncate(place);
         self.names(text);
         text.push_str(HIDDEN_PROBLEM);
         true
@@ -116,26 +119,58 @@ impl Redactor {
     }
 
     /// Redacts a refusal. If its hint cannot be shown, it gets a general one.
-    pub fn rejection(&self, mut rejection: Rejection) -> Rejection {
-        let has_hidden_error = self.outcome(&mut rejection.message);
-        rejection.hint = if has_hidden_error {
+    pub fn rejection(&self, rejection: Rejection) -> Rejection {
+        let statement = match rejection.statement {
+            Some(statement) => *statement,
+            None => rejection.message.into(),
+        };
+        let message = self.statement(&statement);
+        let hint = if message.had_hidden_error {
             "ask someone whose token reaches every environment".into()
         } else {
             self.hint(&rejection.hint).unwrap_or_else(|| "`belay status` shows what this token reaches".into())
         };
-        rejection
+        rejection.code.because(message.text, hint)
     }
 
-    /// Redacts a line of an action's result. Returns whether an error was cut off.
-    ///
-    /// A result lists the targets that the action left out, each with its state and version, so a hidden target's
-    /// whole clause goes.
-    pub fn outcome(&self, text: &mut String) -> bool {
-        let was_cut = self.sentence(text);
-        let mut clauses: Vec<String> = text.split("; ").map(without_hidden_target).collect();
-        clauses.dedup();
-        *text = clauses.join("; ");
-        was_cut
+    /// Redacts a statement. All that it says of a hidden target goes, as that may be the target's state and version.
+    pub fn statement(&self, statement: &Statement) -> Redacted {
+        let mut whole = Redacted::default();
+        for part in statement.parts() {
+            let part = self.part(part);
+            whole.text.push_str(&part.text);
+            whole.had_hidden_error |= part.had_hidden_error;
+        }
+        whole
+    }
+
+    fn part(&self, part: &Part) -> Redacted {
+        match part {
+            Part::Words(words) => self.words(words.clone()),
+            Part::Problem(problem) if self.files.has_error_in(&problem.at.file) => {
+                Redacted { text: HIDDEN_PROBLEM.to_owned(), had_hidden_error: true }
+            }
+            Part::Problem(problem) => self.words(problem.to_string()),
+            Part::About(target, clause) if self.hides_target(target) => {
+                Redacted { text: HIDDEN_TARGET.to_owned(), ..self.statement(clause) }
+            }
+            Part::About(_, clause) => self.statement(clause),
+            Part::List(clauses) => self.list(clauses),
+        }
+    }
+
+    fn words(&self, mut text: String) -> Redacted {
+        let had_hidden_error = self.sentence(&mut text);
+        Redacted { text, had_hidden_error }
+    }
+
+    fn list(&self, clauses: &[Statement]) -> Redacted {
+        let clauses: Vec<Redacted> = clauses.iter().map(|clause| self.statement(clause)).collect();
+        let had_hidden_error = clauses.iter().any(|clause| clause.had_hidden_error);
+        let mut texts: Vec<String> = clauses.into_iter().map(|clause| clause.text).collect();
+        // Hidden targets read alike, and how many there are is not the reader's to know.
+        texts.dedup();
+        Redacted { text: texts.join(Statement::SEPARATOR), had_hidden_error }
     }
 
     /// Tells whether a field such as `stages.network.outputs.database` was published by a stage that may be hidden.
@@ -196,17 +231,61 @@ impl Redactor {
     }
 }
 
-/// Shortens a clause about a hidden target: `but api in [restricted] has 1.2` becomes
-/// `but a target in another environment`.
-fn without_hidden_target(clause: &str) -> String {
-    let Some((before, _)) = clause.split_once(&format!(" in {RESTRICTED}")) else { return clause.to_owned() };
-    // The last word before ` in ` is the target's service.
-    let lead = before.trim_end_matches(|character| character != ' ');
-    format!("{lead}a target in another environment")
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::diagnostic::{Code, Diagnostic, Location};
+    use crate::system::rejection::RejectionCode;
 
-/// Finds `part` where it starts a word, so that `api.yaml:` is not found in `staging/api.yaml:`.
-fn find_word(text: &str, part: &str) -> Option<usize> {
-    let mut starts = text.match_indices(part).map(|(start, _)| start);
-    starts.find(|start| *start == 0 || text[..*start].ends_with([' ', '(', '`']))
+    fn error(file: &str, line: usize, message: &str) -> Diagnostic {
+        Diagnostic::error(Code::UnknownKey, &Location { line, ..Location::start_of(file) }, message)
+    }
+
+    /// The token reaches staging, and may not read `prod.yaml`, which is broken.
+    fn redactor() -> Redactor {
+        let who = serde_json::json!({"name": "dev", "roles": ["deployer"], "environments": ["staging"]});
+        let mut redactor = Redactor { who: serde_json::from_value(who).ok(), ..Redactor::default() };
+        redactor.files.add(&error("prod.yaml", 3, "unknown key `passwrd`"));
+        redactor
+    }
+
+    fn api_in(environment: &str) -> TargetId {
+        TargetId { service: "api".into(), environment: environment.into(), infrastructure: "default".into() }
+    }
+
+    #[test]
+    fn all_that_is_said_of_a_hidden_target_goes_however_it_is_worded() {
+        let blocked = Statement::about(&api_in("qa"), "is held: 1.3 failed").preceded_by("is blocked, because ");
+        let statement = Statement::list(vec![
+            Statement::about(&api_in("prod"), "keeps 1.2; `belay promote api --force` overwrites it"),
+            Statement::about(&api_in("standby"), "is paused"),
+            Statement::about(&api_in("staging"), blocked),
+        ]);
+        assert_eq!(
+            redactor().statement(&statement).text,
+            "a target in another environment; api in staging is blocked, because a target in another environment"
+        );
+        assert_eq!(Redactor::default().statement(&statement).text, *statement);
+    }
+
+    #[test]
+    fn a_refusal_quotes_only_a_readable_file() {
+        let refuse = |file: &str| {
+            let message = Statement::quoting(&error(file, 1, "unknown key `x`")).preceded_by("it is broken: ");
+            redactor().rejection(RejectionCode::Invalid.because(message, "fix it"))
+        };
+        assert_eq!(refuse("staging/prod.yaml").message, "it is broken: staging/prod.yaml:1:1: unknown key `x`");
+        assert_eq!(refuse("prod.yaml").message, format!("it is broken: {HIDDEN_PROBLEM}"));
+        assert_eq!(&*refuse("prod.yaml").hint, "ask someone whose token reaches every environment");
+    }
+
+    #[test]
+    fn a_stored_text_loses_an_error_that_the_hidden_file_had_before_an_edit() {
+        let earlier = error("prod.yaml", 9, "`hunter2` is not a number");
+        for lead in ["", "it waits: ", "it waits (", "it says \"", "it says:\n"] {
+            let mut text = format!("{lead}{earlier}");
+            assert!(redactor().sentence(&mut text));
+            assert_eq!(text, format!("{lead}{HIDDEN_PROBLEM}"));
+        }
+    }
 }

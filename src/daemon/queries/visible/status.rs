@@ -3,16 +3,14 @@
 use super::Redactor;
 use super::work::VisibleWork;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::time::Time;
 use crate::daemon::queries::broken_rules::BrokenRule;
-use crate::daemon::queries::{BrokenKind, FreezeView, Status, TargetView, Why, describe_freeze_scope};
+use crate::daemon::queries::{BrokenKind, FreezeView, Status, TargetView, Why};
 
 pub(super) struct StatusFilter<'a> {
     pub work: VisibleWork<'a>,
     pub redactor: Redactor,
     /// The diagnostics that are the daemon's own, and not about a file.
     pub daemon_problems: &'a [Diagnostic],
-    pub now: Time,
 }
 
 impl StatusFilter<'_> {
@@ -85,18 +83,8 @@ impl StatusFilter<'_> {
         if !view.listed.is_empty() && !view.listed.iter().any(|id| self.work.reach.includes(id)) {
             return false;
         }
-        // A view does not hold its freeze's scope, so the freeze is found by the words that describe it.
-        for freeze in self.work.state.ledger.manual_freezes_in_force(self.now) {
-            if describe_freeze_scope(&freeze.scope) != view.covers {
-                continue;
-            }
-            if freeze.scope.is_empty()
-                || self.work.specs().any(|spec| freeze.covers(spec, &self.work.state.ledger.other_refs))
-            {
-                return true;
-            }
-        }
-        false
+        let Some(freeze) = &view.manual else { return false };
+        freeze.scope.is_empty() || self.work.specs().any(|spec| freeze.covers(spec, &self.work.state.ledger.other_refs))
     }
 
     /// Tells whether a broken freeze makes a deployment within reach wait.

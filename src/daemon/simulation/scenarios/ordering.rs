@@ -89,7 +89,7 @@ fn a_run_narrowed_to_production_still_needs_staging() {
     };
     let refusal = simulation.run("ship", &[], filter).unwrap_err();
     assert_eq!(
-        refusal.message,
+        refusal.to_string(),
         "there is nothing to run: api in production is blocked, because api in staging is held: it failed in run 2"
     );
 }

@@ -14,6 +14,7 @@ use crate::engine::{Release, ReleaseId};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::{DeploymentSpec, Revision};
+use crate::model::statement::Statement;
 use crate::runner::Inspector;
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
@@ -124,10 +125,11 @@ impl Orphan {
         for Claimant { target: other, git_ref, tip, spec } in self.claimants.as_ref().map_err(Clone::clone)? {
             let rendered = inspector
                 .with_resources(release, |resources| removal.still_rendered(resources, git_ref, tip, spec))
-                .map_err(|why| cannot_tell(target, &other.to_string(), &why.to_string()))?;
+                .map_err(|why| cannot_tell(Statement::about(other, renders(target, why.to_string()))))?;
             if !rendered.is_empty() {
+                let claim = Statement::about(other, format!("still renders: {}", names(&rendered)));
                 return Err(RejectionCode::Conflict.because(
-                    format!("removing {target} would delete what {other} still renders: {}", names(&rendered)),
+                    claim.preceded_by(format!("removing {target} would delete what ")),
                     format!("remove it once that has been deployed and has taken them over, {KEEP_OBJECTS}"),
                 ));
             }
@@ -146,7 +148,8 @@ fn claimants(daemon: &DaemonState, orphan: &TargetId) -> Result<Vec<Claimant>, R
             let plan = match plan {
                 Ok(plan) if plan.on_push || is_first => plan,
                 Err(problem) if is_first => {
-                    return Err(cannot_tell(orphan, &format!("the pipeline `{id}`"), &problem.to_string()));
+                    let question = renders(orphan, Statement::quoting(problem));
+                    return Err(cannot_tell(question.preceded_by(format!("the pipeline `{id}` "))));
                 }
                 _ => continue,
             };
@@ -159,7 +162,10 @@ fn claimants(daemon: &DaemonState, orphan: &TargetId) -> Result<Vec<Claimant>, R
                     // objects.
                     Err(_) if tip.catalog.find(Kind::Service, &target.service).is_none() => continue,
                     Err(_) if live.is_some_and(|live| !live.spec.is_restorable()) => continue,
-                    Err(problem) => return Err(cannot_tell(orphan, &target.to_string(), &problem.to_string())),
+                    Err(problem) => {
+                        let question = renders(orphan, Statement::quoting(problem));
+                        return Err(cannot_tell(Statement::about(target, question)));
+                    }
                 };
                 // Another service that is deployed as Git has it owns all that it renders, which is then not deleted.
                 let is_deployed = live.is_some_and(|live| live.run > 0 && live.spec.subject == spec.subject);
@@ -177,11 +183,14 @@ fn claimants(daemon: &DaemonState, orphan: &TargetId) -> Result<Vec<Claimant>, R
     Ok(claimants)
 }
 
-fn cannot_tell(orphan: &TargetId, other: &str, why: &str) -> Rejection {
-    RejectionCode::Conflict.because(
-        format!("cannot tell whether {other} renders the objects of {orphan}: {why}"),
-        format!("correct that first, {KEEP_OBJECTS}"),
-    )
+/// Words what is not known of a target or a pipeline, and `why`. The words follow its name.
+fn renders(orphan: &TargetId, why: impl Into<Statement>) -> Statement {
+    why.into().preceded_by(format!("renders the objects of {orphan}: "))
+}
+
+fn cannot_tell(question: Statement) -> Rejection {
+    RejectionCode::Conflict
+        .because(question.preceded_by("cannot tell whether "), format!("correct that first, {KEEP_OBJECTS}"))
 }
 
 fn names(keys: &[String]) -> String {

@@ -8,6 +8,7 @@ use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, Note, RemoveRequest};
 use crate::engine::{Event, Release};
 use crate::model::catalog::TargetId;
+use crate::model::statement::Statement;
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -82,7 +83,8 @@ fn list_deletions(
     let listing = request.reviews.listing(daemon, target)?;
     if let Some(successor) = successor_using(daemon, target) {
         return Err(RejectionCode::Conflict.because(
-            format!("{target} was renamed, and its objects are what is live for {successor}"),
+            Statement::naming(successor)
+                .preceded_by(format!("{target} was renamed, and its objects are what is live for ")),
             "remove it once that has been deployed, or forget it with `--keep-objects`",
         ));
     }

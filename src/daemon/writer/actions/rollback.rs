@@ -11,6 +11,7 @@ use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, Note, RollbackRequest};
 use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Trigger, Wait, left_as_is};
 use crate::model::catalog::TargetId;
+use crate::model::statement::Statement;
 use crate::system::access::{Principal, Role};
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -204,7 +205,8 @@ fn named_release(
     match daemon.store.releases().get(id)? {
         None => Err(RejectionCode::NotFound.because(format!("there is no release {id}"), hint)),
         Some(release) if !targets.contains(&release.target) => {
-            Err(RejectionCode::Invalid.because(format!("release {id} is of {}", release.target), hint))
+            let message = Statement::naming(&release.target).preceded_by(format!("release {id} is of "));
+            Err(RejectionCode::Invalid.because(message, hint))
         }
         Some(release) if !release.succeeded => {
             Err(RejectionCode::Invalid.because(format!("release {id} never succeeded"), hint))

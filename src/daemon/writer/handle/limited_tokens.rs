@@ -82,9 +82,9 @@ pub(super) fn redact(visible: &Visible, result: Result<Acted, Rejection>) -> Res
         if let NoteKind::ChangedField(field) = &note.kind
             && redactor.is_hidden_output(field)
         {
-            note.text = format!("{field} changed");
+            note.text = format!("{field} changed").into();
         }
-        redactor.outcome(&mut note.text);
+        note.text = redactor.statement(&note.text).text.into();
     }
     acted.notes.dedup_by_key(|note| note.to_string());
     Ok(acted)

@@ -14,6 +14,7 @@ use crate::daemon::writer::transaction::{Started, Transaction};
 use crate::engine::Trigger;
 use crate::engine::trigger::{self, Request};
 use crate::model::entities::Rule;
+use crate::model::statement::Statement;
 use crate::system::access::{Principal, Role};
 use crate::system::rejection::Rejection;
 
@@ -77,7 +78,7 @@ fn try_fire(transaction: &mut Transaction, event: TriggerEvent, delivery: &mut D
 pub(super) fn set_started(delivery: &mut Delivery, started: Started) {
     delivery.verdict = if started.runs.is_empty() { DeliveryOutcome::Skipped } else { DeliveryOutcome::Accepted };
     delivery.runs = started.runs;
-    delivery.detail = started.notes.join("; ");
+    delivery.detail = Statement::list(started.notes).to_string();
 }
 
 /// Stores and logs a delivery, and notifies if its trigger has failed.

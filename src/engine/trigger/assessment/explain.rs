@@ -2,6 +2,7 @@
 
 use super::{Assessment, TargetStatus};
 use crate::model::plan::PlanJob;
+use crate::model::statement::Statement;
 
 impl Assessment<'_> {
     /// Names a job for people: by its target, or for a gate by its stage.
@@ -15,9 +16,8 @@ impl Assessment<'_> {
     }
 
     /// Says what a job's status is, in words that follow its label.
-    pub fn explain(&self, job: usize) -> String {
-        let reason = self.reason(job).unwrap_or_default();
-        match &self.statuses[job] {
+    pub fn explain(&self, job: usize) -> Statement {
+        let words = match &self.statuses[job] {
             TargetStatus::Done => self.explain_done(job).to_owned(),
             TargetStatus::Recorded if self.is_adopted(job) => {
                 "was taken to be deployed already, and deploys when it changes".to_owned()
@@ -27,29 +27,32 @@ impl Assessment<'_> {
                 .to_owned(),
             TargetStatus::Owed => "is owed".to_owned(),
             TargetStatus::InRun(run) => format!("is in run {run}"),
-            TargetStatus::Held(..) | TargetStatus::Barred(_) => format!("is held: {reason}"),
+            TargetStatus::Held(..) | TargetStatus::Barred(_) => return self.with_reason("is held: ", job),
             TargetStatus::Paused => "is paused".to_owned(),
-            TargetStatus::Unseen(_) | TargetStatus::NeedsVersion(_) => format!("waits: {reason}"),
-            TargetStatus::Broken(_) => format!("is broken: {reason}"),
-            TargetStatus::Blocked(_) => format!("is blocked, because {reason}"),
+            TargetStatus::Unseen(_) | TargetStatus::NeedsVersion(_) => return self.with_reason("waits: ", job),
+            TargetStatus::Broken(_) => return self.with_reason("is broken: ", job),
+            TargetStatus::Blocked(_) => return self.with_reason("is blocked, because ", job),
             TargetStatus::LeftOut => "has not succeeded at this commit".to_owned(),
             TargetStatus::Promoted => "is deployed by promotion".to_owned(),
             TargetStatus::Frozen(freeze) => format!("is frozen until {freeze}"),
             TargetStatus::Unchosen => "is in none of the stages that are run".to_owned(),
             TargetStatus::Gate => "runs with the targets around it".to_owned(),
-        }
+        };
+        words.into()
+    }
+
+    fn with_reason(&self, lead: &str, job: usize) -> Statement {
+        self.reason(job).unwrap_or_default().preceded_by(lead)
     }
 
     /// Says why a job is held, blocked or broken.
-    pub fn reason(&self, job: usize) -> Option<String> {
+    pub fn reason(&self, job: usize) -> Option<Statement> {
         match &self.statuses[job] {
-            TargetStatus::Held(hold, run) => Some(hold.explain(*run)),
-            TargetStatus::Barred(why) | TargetStatus::Unseen(why) | TargetStatus::NeedsVersion(why) => {
-                Some(why.clone())
-            }
-            TargetStatus::Broken(problem) => Some(problem.to_string()),
+            TargetStatus::Held(hold, run) => Some(hold.explain(*run).into()),
+            TargetStatus::Barred(why) | TargetStatus::Unseen(why) | TargetStatus::NeedsVersion(why) => Some(why.into()),
+            TargetStatus::Broken(problem) => Some(Statement::quoting(problem)),
             TargetStatus::Blocked(obstacle) if self.with_new_outputs.contains(&job) => {
-                Some(format!("it has outputs that are out of date, and {}", self.describe(*obstacle)))
+                Some(self.describe(*obstacle).preceded_by("it has outputs that are out of date, and "))
             }
             TargetStatus::Blocked(obstacle) => Some(self.describe(*obstacle)),
             _ => None,
@@ -57,7 +60,10 @@ impl Assessment<'_> {
     }
 
     /// Says why each job that was asked for is not owed.
-    pub(in crate::engine::trigger) fn explain_skipped(&self, is_asked_for: impl Fn(&PlanJob) -> bool) -> Vec<String> {
+    pub(in crate::engine::trigger) fn explain_skipped(
+        &self,
+        is_asked_for: impl Fn(&PlanJob) -> bool,
+    ) -> Vec<Statement> {
         let mut reasons = Vec::new();
         for (index, job) in self.plan.jobs.iter().enumerate() {
             let is_skipped =
@@ -86,8 +92,11 @@ impl Assessment<'_> {
         ledger.doubt(target).is_some() || ledger.good(target).is_some_and(|live| live.run == 0)
     }
 
-    /// Returns a whole sentence, such as "api/prod is paused".
-    fn describe(&self, job: usize) -> String {
-        format!("{} {}", self.label(job), self.explain(job))
+    /// Returns a whole sentence, such as "api in prod is paused".
+    fn describe(&self, job: usize) -> Statement {
+        match &self.plan.jobs[job].target {
+            Some(target) => Statement::about(target, self.explain(job)),
+            None => self.explain(job).preceded_by(format!("{} ", self.label(job))),
+        }
     }
 }

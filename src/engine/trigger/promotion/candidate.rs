@@ -14,6 +14,7 @@ use crate::engine::{Adoption, Ledger, Release, ReleaseId, ReleaseStatus, lacks_a
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::Revision;
+use crate::model::statement::Statement;
 
 /// What has succeeded, passed its tests and soaked on every infrastructure of the source environment.
 pub(super) struct Candidate {
@@ -36,7 +37,7 @@ impl Candidate {
 pub(super) struct Search {
     pub candidate: Option<Candidate>,
     /// Why the source's newest release is not the candidate.
-    pub passed_over: Option<String>,
+    pub passed_over: Option<Statement>,
     /// When a release that is soaking will have soaked.
     pub soak_ends: Option<Time>,
 }
@@ -44,13 +45,13 @@ pub(super) struct Search {
 /// Why a release is no candidate.
 pub(super) struct Unproved {
     /// Words that follow the release's description.
-    pub why: String,
+    pub why: Statement,
     /// When the release will have soaked, if time is all that it lacks.
     pub soak_ends: Option<Time>,
 }
 
 impl Unproved {
-    pub fn because(why: impl Into<String>) -> Self {
+    pub fn because(why: impl Into<Statement>) -> Self {
         Self { why: why.into(), soak_ends: None }
     }
 }
@@ -91,7 +92,7 @@ pub(super) fn search(context: Context, service: &str, environment: &str, soak: D
             }
             Err(unproved) => {
                 if search.passed_over.is_none() {
-                    search.passed_over = Some(format!("{} {}", release.describe(), unproved.why));
+                    search.passed_over = Some(unproved.why.preceded_by(format!("{} ", release.describe())));
                 }
                 search.soak_ends = search.soak_ends.into_iter().chain(unproved.soak_ends).min();
             }
@@ -172,35 +173,37 @@ fn successful_member<'a>(release: &Release, source: &'a Source) -> Result<Member
     };
     let position = match timeline.releases.iter().position(is_counterpart) {
         Some(position) if timeline.releases[position].versions() == release.versions() => position,
-        _ => return Err(Unproved::because(format!("has not reached {target}"))),
+        _ => return Err(Unproved::because(Statement::naming(target).preceded_by("has not reached "))),
     };
-    let why = match timeline.releases[position].status {
+    let lead = match timeline.releases[position].status {
         ReleaseStatus::Succeeded => match timeline.revert_of(position) {
             None => return Ok(Member { timeline, position }),
-            Some(revert) => format!("was reverted by {} for {target}", revert.describe()),
+            Some(revert) => format!("was reverted by {} for ", revert.describe()),
         },
-        ReleaseStatus::Deploying => format!("is still being deployed to {target}"),
-        ReleaseStatus::Failed => format!("failed for {target}"),
-        ReleaseStatus::Superseded => format!("was superseded for {target}"),
-        ReleaseStatus::RolledBack => format!("was rolled back for {target}"),
+        ReleaseStatus::Deploying => "is still being deployed to ".to_owned(),
+        ReleaseStatus::Failed => "failed for ".to_owned(),
+        ReleaseStatus::Superseded => "was superseded for ".to_owned(),
+        ReleaseStatus::RolledBack => "was rolled back for ".to_owned(),
     };
-    Err(Unproved::because(why))
+    Err(Unproved::because(Statement::naming(target).preceded_by(lead)))
 }
 
 /// Checks that belay knows a release to have run, where that matters.
 fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
     let target = &release.target;
     if ledger.looks.contains(target) || ledger.doubt(target).is_some() {
-        return Err(Unproved::because(format!("may no longer be what {target} runs")));
+        return Err(Unproved::because(Statement::about(target, "runs").preceded_by("may no longer be what ")));
     }
     if let Some(defect) = release.defect() {
         return Err(Unproved::because(defect));
     }
     if release.was_cut_off {
-        return Err(Unproved::because(format!("was cut off for {target}, and has to be deployed there again")));
+        let why = Statement::naming(target).preceded_by("was cut off for ");
+        return Err(Unproved::because(why.followed_by(", and has to be deployed there again")));
     }
     if lacks_approval(ledger, release) {
-        return Err(Unproved::because(format!("was adopted unverified, and has not passed the approvals of {target}")));
+        let lead = "was adopted unverified, and has not passed the approvals of ";
+        return Err(Unproved::because(Statement::naming(target).preceded_by(lead)));
     }
     Ok(())
 }

@@ -23,6 +23,7 @@ use crate::base::time::Time;
 use crate::engine::{NodeKind, Origin, Proposal, Wait};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, InputValues, Plan, PlanJob, PromotionRule};
+use crate::model::statement::Statement;
 use candidate::Search;
 pub use candidate::oldest_needed;
 use objections::Review;
@@ -89,7 +90,7 @@ impl<'a> Promoter<'a> {
         let rule = job.promotion.as_ref()?;
         match self.offer(target, rule, &InputValues::new()).and_then(Offer::accept) {
             Ok(release) => Some(format!("gets {} when the pipeline next fires", release.description)),
-            Err(why) => Some(why.to_string()),
+            Err(why) => Some(why.explain().to_string()),
         }
     }
 
@@ -119,7 +120,7 @@ impl<'a> Promoter<'a> {
         &self,
         inputs: &InputValues,
         demand_for: impl Fn(&PlanJob) -> Demand,
-        skipped: &mut Vec<String>,
+        skipped: &mut Vec<Statement>,
     ) -> Vec<Group<'a>> {
         let mut groups = Vec::new();
         // For each node, the last group that it comes after. A run waits only for earlier runs.
@@ -142,7 +143,7 @@ impl<'a> Promoter<'a> {
             };
             match release {
                 Ok(release) => earliest_group[index] = add_to_group(&mut groups, earliest, target, release),
-                Err(why) => skipped.push(format!("{target} {why}")),
+                Err(why) => skipped.push(Statement::about(target, why.explain())),
             }
         }
         groups
@@ -221,7 +222,7 @@ impl<'a> Promoter<'a> {
         let search =
             searches.entry(key).or_insert_with(|| candidate::search(self.context, &target.service, source, soak));
 
-        let about_newer = search.passed_over.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
+        let about_newer = search.passed_over.clone().map(|why| why.preceded_by("; ")).unwrap_or_default();
         let Some(candidate) = &search.candidate else {
             return Err(NotPromoted::NothingProved { from: source.clone(), about_newer });
         };
@@ -256,7 +257,7 @@ impl<'a> Promoter<'a> {
             release: &release,
             is_live,
         };
-        let objection = review.objection(given).map(|why| format!("{why}{about_newer}"));
+        let objection = review.objection(given).map(|why| about_newer.preceded_by(why));
         Ok(Offer { release, objection, is_live })
     }
 }

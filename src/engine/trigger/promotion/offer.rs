@@ -7,36 +7,49 @@ use crate::base::diagnostic::Diagnostic;
 use crate::engine::{Ledger, Promotion, Release, Wait};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, JobContent, Revision};
+use crate::model::statement::Statement;
 
-/// Why a target gets no release. A message follows the target's label.
+/// Why a target gets no release.
 ///
 /// `from` is the source environment. `about_newer` is a clause on why a newer release was passed over, or is empty.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 pub(super) enum NotPromoted {
-    #[error("is frozen until {0}")]
     Frozen(Wait),
-    #[error("has nothing to get: {from} has proved no release{about_newer}")]
-    NothingProved { from: String, about_newer: String },
-    #[error("cannot be planned at the proved commit")]
+    NothingProved { from: String, about_newer: Statement },
     Unplannable,
-    #[error("did not exist at the commit that {from} proved")]
     DidNotExist { from: String },
-    #[error(
-        "had another name, or none, at the commit that {from} proved, and gets the next release that {from} \
-         proves{about_newer}"
-    )]
-    HadAnotherName { from: String, about_newer: String },
-    #[error("is broken at the commit that {from} proved: {problem}")]
+    HadAnotherName { from: String, about_newer: Statement },
     Broken { from: String, problem: Box<Diagnostic> },
-    #[error("{0}")]
-    Objection(String),
+    Objection(Statement),
+}
+
+impl NotPromoted {
+    /// Returns words that follow the target's label.
+    pub fn explain(self) -> Statement {
+        match self {
+            Self::Frozen(freeze) => format!("is frozen until {freeze}").into(),
+            Self::NothingProved { from, about_newer } => {
+                about_newer.preceded_by(format!("has nothing to get: {from} has proved no release"))
+            }
+            Self::Unplannable => "cannot be planned at the proved commit".into(),
+            Self::DidNotExist { from } => format!("did not exist at the commit that {from} proved").into(),
+            Self::HadAnotherName { from, about_newer } => about_newer.preceded_by(format!(
+                "had another name, or none, at the commit that {from} proved, and gets the next release that {from} \
+                 proves"
+            )),
+            Self::Broken { from, problem } => {
+                Statement::quoting(&problem).preceded_by(format!("is broken at the commit that {from} proved: "))
+            }
+            Self::Objection(objection) => objection,
+        }
+    }
 }
 
 /// A release that a target could get, and whether it should.
 pub(super) struct Offer {
     pub release: PreparedRelease,
     /// Why the target is not to get the release now.
-    pub objection: Option<String>,
+    pub objection: Option<Statement>,
     /// Whether the target has the release already.
     pub is_live: bool,
 }

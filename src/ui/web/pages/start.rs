@@ -8,6 +8,7 @@ use maud::{Markup, html};
 use super::{PageResult, input_field};
 use crate::daemon::queries::Visible;
 use crate::model::entities::{Input, Kind};
+use crate::model::statement::Statement;
 use crate::system::roles::Permission;
 use crate::ui::api::auth::authorize;
 use crate::ui::web::components::prose_sentence;
@@ -55,9 +56,8 @@ fn gather(visible: &Visible, wanted: Option<&str>) -> Option<Start> {
     let plan = match tip.plans.get(chosen) {
         Some(Ok(plan)) if is_visible => plan,
         Some(Err(problem)) if is_visible => {
-            let mut message = format!("the pipeline `{chosen}` is broken: {problem}");
-            redactor.sentence(&mut message);
-            return Some(start(Err(message)));
+            let message = Statement::quoting(problem).preceded_by(format!("the pipeline `{chosen}` is broken: "));
+            return Some(start(Err(redactor.statement(&message).text)));
         }
         _ => return Some(start(Err(format!("the first branch has no pipeline `{chosen}`")))),
     };
