@@ -63,6 +63,9 @@ pub enum Fault {
     /// A cluster, chart repository or registry gave no answer for as long as belay would wait.
     #[error("{0}")]
     Unreachable(String),
+    /// A wait has found that an object has failed, is gone, or is not ready in time. The text names the object first.
+    #[error("{0}")]
+    NotReady(String),
     /// An object has been applied, and has failed or has not become ready in time.
     #[error("{0}")]
     Unhealthy(String),

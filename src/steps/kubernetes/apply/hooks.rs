@@ -195,13 +195,9 @@ fn describe_failure(step: &StepContext, hook: Hook, phase: &str, wait_fault: &Fa
     {
         return format!("the {phase} hook {} {description}", hook.object.key());
     }
-    // What a wait has found starts with the object's name, which need not be said twice.
-    let key = hook.object.key().to_string();
-    let said = wait_fault.to_string();
-    if said.starts_with(&key) {
-        format!("the {phase} hook {said}")
-    } else {
-        format!("the {phase} hook {key} has failed: {said}")
+    match wait_fault {
+        Fault::NotReady(finding) => format!("the {phase} hook {finding}"),
+        other => format!("the {phase} hook {} has failed: {other}", hook.object.key()),
     }
 }
 
@@ -231,11 +227,17 @@ fn await_pod(step: &StepContext, address: &Address, limit: Duration) -> Fallible
             "Succeeded" => return Ok(()),
             "Failed" => {
                 let described = cluster::describe_unready(api, std::slice::from_ref(address), wait::settings(step)?);
-                return Err(described.unwrap_or_else(|| format!("{key} has failed")).into());
+                return Err(match described {
+                    Some(finding @ Fault::NotReady(_)) => finding,
+                    // The hook has failed, even if an outage keeps belay from saying why.
+                    Some(other) => Fault::Other(other.to_string()),
+                    None => Fault::NotReady(format!("{key} has failed")),
+                });
             }
             _ if start.elapsed() > limit => {
                 let waited = format_duration(limit, 2);
-                return Err(format!("{key} has not ended after {waited}; raise the step's `apply_timeout`").into());
+                let finding = format!("{key} has not ended after {waited}; raise the step's `apply_timeout`");
+                return Err(Fault::NotReady(finding));
             }
             _ => api.observer.pause(Duration::from_millis(500))?,
         }

@@ -20,13 +20,13 @@ pub fn await_health(step: &StepContext, addresses: &[Address]) -> Fallible<()> {
 pub fn await_ready(step: &StepContext, addresses: &[Address]) -> Fallible<()> {
     let waiting = settings(step)?;
     match cluster::await_health(step.api(), addresses, waiting.clone()) {
-        Err(Fault::Other(message)) => Err(Fault::Unhealthy(message)),
+        Err(Fault::NotReady(message) | Fault::Other(message)) => Err(Fault::Unhealthy(message)),
         // The step may have timed out, so it takes a last look to say what was not ready.
         Err(Fault::Stopped) => {
             let observer = Unstoppable(step.api().observer);
             let api = Api::connect(step.api().access.clone(), &observer, Duration::ZERO).ok();
             let description = api.and_then(|api| cluster::describe_unready(&api, addresses, waiting));
-            Err(description.map_or(Fault::Stopped, Fault::Unhealthy))
+            Err(description.map_or(Fault::Stopped, |finding| Fault::Unhealthy(finding.to_string())))
         }
         result => result,
     }

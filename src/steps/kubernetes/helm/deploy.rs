@@ -89,7 +89,7 @@ fn installed_entries(
 pub fn undo_hand_edits(step: &StepContext, writer: &mut Writer, entries: &[Entry]) -> Fallible<()> {
     let without_jobs = entries.iter().filter(|entry| !entry.object.is("Job")).cloned().collect();
     match writer.repair(without_jobs) {
-        Err(Fault::Other(said)) => {
+        Err(Fault::NotReady(said) | Fault::Other(said)) => {
             step.say(&format!("warning: {said}"));
             Ok(())
         }

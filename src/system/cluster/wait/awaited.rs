@@ -126,7 +126,7 @@ impl<'a> Awaited<'a> {
         let key = &self.address.key;
         let Some(live) = api.get(self.address)? else {
             if !key.is("Job") {
-                return Err(format!("{key} is not in the cluster any more").into());
+                return Err(Fault::NotReady(format!("{key} is not in the cluster any more")));
             }
             judge_vanished_job(api, key)?;
             return Ok(self.finish(api, Health::Ready));
@@ -248,10 +248,10 @@ impl<'a> Awaited<'a> {
     fn failure(&self, api: &Api, pod: Option<&Value>, message: &str) -> Fault {
         let key = &self.address.key;
         let evidence = pod.or(self.suspect.as_ref()).map(|pod| evidence::report(api, pod)).unwrap_or_default();
-        match pod {
-            Some(pod) => format!("{key}: the pod {} {message}{evidence}", name_of(pod)).into(),
-            None => format!("{key} has failed: {message}{evidence}").into(),
-        }
+        Fault::NotReady(match pod {
+            Some(pod) => format!("{key}: the pod {} {message}{evidence}", name_of(pod)),
+            None => format!("{key} has failed: {message}{evidence}"),
+        })
     }
 
     /// Says how the wait has ended, and returns true.
@@ -442,5 +442,5 @@ fn judge_vanished_job(api: &Api, key: &Key) -> Fallible<()> {
         Some(warning) => format!("{key} has failed, and been deleted: {}", text(&warning["message"])),
         None => format!("{key} was deleted before belay saw how it ended; raise its `ttlSecondsAfterFinished`"),
     };
-    Err(message.into())
+    Err(Fault::NotReady(message))
 }

@@ -112,7 +112,7 @@ pub fn await_health(api: &Api, addresses: &[Address], options: WaitOptions) -> F
         if has_timed_out {
             let waited = format_duration(options.limit.unwrap_or(start.elapsed()), 2);
             let description = describe_worst(api, &unready, &format!(" after {waited}"));
-            return Err(Fault::Other(description.unwrap_or_default()));
+            return Err(Fault::NotReady(description.unwrap_or_default()));
         }
 
         changes.subscribe(api, &unready)?;
@@ -125,7 +125,7 @@ pub fn await_health(api: &Api, addresses: &[Address], options: WaitOptions) -> F
 }
 
 /// Says how the objects stand, for a wait that has been cut short. Returns `None` if all are ready.
-pub fn describe_unready(api: &Api, addresses: &[Address], options: WaitOptions) -> Option<String> {
+pub fn describe_unready(api: &Api, addresses: &[Address], options: WaitOptions) -> Option<Fault> {
     let options = WaitOptions { intervenes: false, ..options };
     let mut unready = Vec::new();
     for address in addresses.iter().filter(|address| options.awaits(&address.key)) {
@@ -133,10 +133,10 @@ pub fn describe_unready(api: &Api, addresses: &[Address], options: WaitOptions) 
         match object.read(api, &options) {
             Ok(true) => continue,
             Ok(false) => {}
-            Err(fault) => return Some(fault.to_string()),
+            Err(fault) => return Some(fault),
         }
         if let Err(fault) = object.enforce_limits(api, &options, &Others::default()) {
-            return Some(fault.to_string());
+            return Some(fault);
         }
         // The step's time is up, so the rest are not read once there is something to tell.
         let is_worth_telling = object.activity >= Activity::Progressing;
@@ -145,7 +145,7 @@ pub fn describe_unready(api: &Api, addresses: &[Address], options: WaitOptions) 
             break;
         }
     }
-    describe_worst(api, &unready, "")
+    describe_worst(api, &unready, "").map(Fault::NotReady)
 }
 
 fn warn_of_misspelt_checks(api: &Api, addresses: &[Address], checks: &HealthChecks) {
