@@ -5,7 +5,7 @@ use super::history;
 use super::revisions::RevisionMaker;
 use crate::steps::kubernetes::apply::survey;
 use crate::steps::kubernetes::context::StepContext;
-use crate::steps::kubernetes::render::HelmRelease;
+use crate::steps::kubernetes::render::{HelmRelease, lacks_kept_object};
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::record::{Entry, Record, objects_of};
 use crate::system::progress::{Fallible, Fault};
@@ -30,7 +30,7 @@ pub fn restore_release(
         Some(number) => {
             match RevisionMaker::new(step, state, release, holds).roll_back(number, &objects_of(&entries)) {
                 // Helm 3 cannot roll back onto an object that was kept, though it can upgrade onto one.
-                Err(Fault::Program(said)) if said.contains("with the name") => {}
+                Err(Fault::Program(said)) if lacks_kept_object(&said) => {}
                 result => return result,
             }
         }

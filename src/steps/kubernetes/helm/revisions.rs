@@ -160,7 +160,7 @@ impl<'a> RevisionMaker<'a> {
                 self.step.api().observer.pause(Duration::from_secs(2))?;
                 was_cut_off = true;
             }
-            Err(Fault::Program(said)) => return Err(Fault::Program(self.lead_with_failed_hook(said))),
+            Err(Fault::Program(said)) => return Err(self.blame_failed_hook(said)),
             Err(fault) => return Err(fault),
         }
 
@@ -175,11 +175,12 @@ impl<'a> RevisionMaker<'a> {
         Err(format!("helm ended without deploying revision {number} of `{name}`; check `flags` and `env_vars`").into())
     }
 
-    /// Helm says only that a hook has failed, and not why.
-    fn lead_with_failed_hook(&self, said: String) -> String {
+    /// Helm says only that a hook has failed, and not why. A hook's log is not helm's complaint, so it must not be read
+    /// as one.
+    fn blame_failed_hook(&self, said: String) -> Fault {
         match hook_failure::describe_helms(self.step.api(), &self.release.namespace, &said) {
-            Ok(Some(cause)) => format!("{cause}; {said}"),
-            Ok(None) | Err(_) => said,
+            Ok(Some(cause)) => Fault::Other(format!("{cause}; {said}")),
+            Ok(None) | Err(_) => Fault::Program(said),
         }
     }
 

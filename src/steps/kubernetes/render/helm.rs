@@ -101,6 +101,11 @@ pub(super) fn is_repository_outage(complaint: &str) -> bool {
     contains_any(complaint, &SIGNS_OF_NO_ANSWER) || OTHER_SIGNS.is_match(complaint)
 }
 
+/// Tells whether helm has failed on an object that is in the cluster, but not in its last revision.
+pub fn lacks_kept_object(complaint: &str) -> bool {
+    complaint.contains("with the name")
+}
+
 fn contains_any(complaint: &str, signs: &[&str]) -> bool {
     signs.iter().any(|sign| complaint.contains(sign))
 }

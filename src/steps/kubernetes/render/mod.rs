@@ -35,7 +35,7 @@ mod upgrade;
 mod values;
 
 pub use chart_metadata::ChartVersion;
-pub use helm::is_cluster_outage;
+pub use helm::{is_cluster_outage, lacks_kept_object};
 pub use preview::KubernetesPreview;
 pub use release::HelmRelease;
 pub use rendered::{Installer, Rendered};
