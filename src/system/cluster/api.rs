@@ -103,6 +103,15 @@ enum Attempt {
     Unauthorized,
     /// Another try may succeed. The text says what went wrong.
     TransientFailure(String),
+    /// A certificate is not accepted, which no other try would change.
+    CertificateFailure(String),
+}
+
+impl Attempt {
+    /// Sorts a failure by what the TLS library, the server or a login plugin has said of it.
+    fn failed(reason: String) -> Self {
+        if reason.contains("certificate") { Self::CertificateFailure(reason) } else { Self::TransientFailure(reason) }
+    }
 }
 
 impl<'a> Api<'a> {
@@ -139,9 +148,7 @@ impl<'a> Api<'a> {
         match self.send_for_json(&Request::get(&url, JSON)) {
             Ok(live) => Ok(Some(live)),
             Err(Fault::Api(refusal)) if refusal.code == 404 => {
-                // Only a server that has the kind in this version says which object it lacks.
-                let serves_kind = refusal.message.contains(&format!("\"{}\" not found", address.key.name));
-                if !serves_kind {
+                if !refusal.lacks_only_object(&address.key.name) {
                     self.forget_kinds(&address.api_version);
                 }
                 Ok(None)
@@ -286,13 +293,14 @@ impl<'a> Api<'a> {
                     has_logged_in_again = true;
                     continue;
                 }
+                Attempt::CertificateFailure(reason) => return Err(Fault::Unreachable(self.cannot_reach(&reason))),
                 Attempt::TransientFailure(reason) => reason,
             };
 
-            let problem = format!("cannot reach the cluster `{context}` at {}: {reason}", self.server());
+            let problem = self.cannot_reach(&reason);
             // An idle connection may have been closed, so even a caller without patience gets a second try.
             let is_out_of_patience = has_failed && start.elapsed() >= self.patience;
-            if is_out_of_patience || reason.contains("certificate") {
+            if is_out_of_patience {
                 return Err(Fault::Unreachable(problem));
             }
             if !has_failed {
@@ -302,6 +310,10 @@ impl<'a> Api<'a> {
             has_failed = true;
             backoff = LONGEST_BACKOFF.min(backoff * 2);
         }
+    }
+
+    fn cannot_reach(&self, reason: &str) -> String {
+        format!("cannot reach the cluster `{}` at {}: {reason}", self.access.context, self.server())
     }
 
     /// A request is never dropped half way, so nothing lands after its step has been stopped.
@@ -337,15 +349,15 @@ fn classify(error: kube::Error) -> Fallible<Attempt> {
         }
         kube::Error::Api(status) if status.code == 401 => Ok(Attempt::Unauthorized),
         kube::Error::Api(status) if is_transient(status.code, &status.message) => {
-            Ok(Attempt::TransientFailure(status.message.clone()))
+            Ok(Attempt::failed(status.message.clone()))
         }
         kube::Error::Api(status) => {
             let causes = status.details.iter().flat_map(|details| &details.causes);
             let fields = causes.map(|cause| cause.field.clone()).filter(|field| !field.is_empty()).collect();
             Err(Fault::Api(ApiRefusal { code: status.code, message: status.message.clone(), fields }))
         }
-        kube::Error::Auth(_) => Ok(Attempt::TransientFailure(LoginError::from(error).to_string())),
-        _ => Ok(Attempt::TransientFailure(innermost_causes(&error))),
+        kube::Error::Auth(_) => Ok(Attempt::failed(LoginError::from(error).to_string())),
+        _ => Ok(Attempt::failed(innermost_causes(&error))),
     }
 }
 

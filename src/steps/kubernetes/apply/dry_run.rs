@@ -111,7 +111,7 @@ pub fn try_as_new(api: &Api, object: &Object, manager: &str) -> Fallible<()> {
     let mut twin = object.clone();
     put(&mut twin.body, &["metadata", "name"], name.into());
     match cluster::dry_run(api, &twin, manager) {
-        Err(Fault::Api(refusal)) if trial::is_for_being_a_twin(&refusal) => Ok(()),
+        Err(Fault::Api(refusal)) if refusal.is_for_being_a_twin() => Ok(()),
         result => result.map(drop),
     }
 }

@@ -69,13 +69,8 @@ impl<'a> EarlyTrial<'a> {
 
     /// Tells whether the server misses the step's namespace, or an object that is about to be made.
     fn lacks_what_is_coming(&self, refusal: &ApiRefusal) -> bool {
-        let said = &refusal.message;
-        if !said.contains("not found") && !said.contains("was found") {
-            return false;
-        }
-        let lacks_namespace = said.starts_with("namespaces ") && said.contains(self.namespace);
-        let is_coming = |other: &Change| other.live().is_none() && said.contains(other.object().name());
-        lacks_namespace || self.earlier.iter().any(is_coming)
+        let is_coming = |other: &Change| other.live().is_none() && refusal.lacks_dependency(other.object().name());
+        refusal.lacks_namespace(self.namespace) || self.earlier.iter().any(is_coming)
     }
 }
 
@@ -104,11 +99,4 @@ fn is_unchanged(result: &Value, live: &Value) -> bool {
         && [OWNER, SECRET_FIELDS, CONFIG_HASH].into_iter().all(has_same_annotation)
         && after["finalizers"] == before["finalizers"]
         && after["ownerReferences"] == before["ownerReferences"]
-}
-
-/// Tells whether a copy of an object was refused only for being a copy. The original still holds its quota and its
-/// ports, and an account's rights may be for the original's name alone.
-pub fn is_for_being_a_twin(refusal: &ApiRefusal) -> bool {
-    let signs = ["exceeded quota", "already allocated", "cannot patch resource"];
-    signs.iter().any(|sign| refusal.message.contains(sign))
 }

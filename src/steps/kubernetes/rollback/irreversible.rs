@@ -45,7 +45,7 @@ pub fn is_made_anew(object: &Object, live: &Value) -> bool {
 /// that left them would be no rollback.
 pub fn keep_refused(object: &mut Object, live: &Value, refusal: &ApiRefusal) -> Option<String> {
     let key = object.key();
-    if key.is("CustomResourceDefinition") && refusal.message.contains("status.storedVersions") {
+    if key.is("CustomResourceDefinition") && refusal.is_for_stored_version() {
         let kept = keep_stored_versions(&mut object.body, live)?;
         return Some(format!("{key} keeps the version {kept}, as objects may be stored in it"));
     }

@@ -124,7 +124,7 @@ fn drop_refused_nulls(body: &mut Value, refusal: &ApiRefusal) -> bool {
         return true;
     }
     // A field that the schema lacks is named only in the message, so every null goes.
-    refusal.message.contains("field not declared in schema") && drop_nulls(body, "", &|_| true)
+    refusal.is_for_undeclared_field() && drop_nulls(body, "", &|_| true)
 }
 
 /// Returns whether any null was dropped. Paths are as the server writes them, such as `spec.items[0].size`.
@@ -153,8 +153,7 @@ fn drop_nulls(value: &mut Value, path: &str, is_unwanted: &dyn Fn(&str) -> bool)
 /// Returns the key that a list has twice, such as `[name="LEVEL"]`, if that is why the server refuses an apply.
 fn repeated_key(fault: &Fault) -> Option<&str> {
     let Fault::Api(refusal) = fault else { return None };
-    let (_, rest) = refusal.message.split_once("duplicate entries for key ")?;
-    rest.lines().next()
+    refusal.repeated_key()
 }
 
 /// Writes an object without server-side apply, which refuses a list that repeats a key. The server takes such a list

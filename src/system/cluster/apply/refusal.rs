@@ -1,4 +1,4 @@
-//! Sorts the server's refusals of an object, and words them for whoever must act.
+//! Sorts the server's refusals of an object, and words them for whoever must act. Nothing else reads their text.
 
 use crate::model::manifest::Object;
 use crate::system::progress::{ApiRefusal, Fault};
@@ -50,6 +50,46 @@ impl RefusalKind {
         let Fault::Api(refusal) = fault else { return fault };
         let message = format!("{} cannot be put back: {}", object.key(), reason(object, &refusal));
         with_hint(message, hint_for_cluster(&refusal))
+    }
+}
+
+/// What the server says only in words.
+impl ApiRefusal {
+    /// Tells whether the server misses an object of this name, which the refused one needs.
+    pub fn lacks_dependency(&self, name: &str) -> bool {
+        let lacks_something = self.message.contains("not found") || self.message.contains("was found");
+        lacks_something && self.message.contains(name)
+    }
+
+    pub fn lacks_namespace(&self, namespace: &str) -> bool {
+        self.message.starts_with("namespaces ") && self.lacks_dependency(namespace)
+    }
+
+    /// Tells whether the server has the kind that was asked for, and only no object of this name.
+    pub fn lacks_only_object(&self, name: &str) -> bool {
+        self.message.contains(&format!("\"{name}\" not found"))
+    }
+
+    /// Tells whether a copy of an object was refused only for being a copy. The original still holds its quota and its
+    /// ports, and an account's rights may be for the original's name alone.
+    pub fn is_for_being_a_twin(&self) -> bool {
+        let signs = ["exceeded quota", "already allocated", "cannot patch resource"];
+        signs.iter().any(|sign| self.message.contains(sign))
+    }
+
+    /// Tells whether a CRD would lose a version that objects may be stored in.
+    pub fn is_for_stored_version(&self) -> bool {
+        self.message.contains("status.storedVersions")
+    }
+
+    pub fn is_for_undeclared_field(&self) -> bool {
+        self.message.contains("field not declared in schema")
+    }
+
+    /// Returns the key that a list has twice, such as `[name="LEVEL"]`, if that is why an apply is refused.
+    pub fn repeated_key(&self) -> Option<&str> {
+        let (_, rest) = self.message.split_once("duplicate entries for key ")?;
+        rest.lines().next()
     }
 }
 
@@ -109,7 +149,7 @@ fn hint(object: &Object, refusal: &ApiRefusal, field: &str) -> Option<&'static s
     }
     let message = &refusal.message;
     match (RefusalKind::of(refusal), refusal.code) {
-        (RefusalKind::Immutable, _) if message.contains("status.storedVersions") => {
+        (RefusalKind::Immutable, _) if refusal.is_for_stored_version() => {
             Some("keep that version in the CRD until no object is stored in it")
         }
         (RefusalKind::Immutable, _) if object.key().holds_data() => Some("restore the old value, or rename the object"),
