@@ -69,18 +69,33 @@ impl FailedFetch {
             FetchError::RedirectToHttp { .. } => {
                 "have the server redirect to https, or give `belay serve` the flag `--allow-http` on a network that you trust"
             }
-            _ => return explain_transport_message(&message),
+            FetchError::ReadTokenFile { .. } => "give `--git-token-file` a file that belay's user may read",
+            _ => return explain_transport_failure(&message, &hide_login(&self.words_of_others(), url)),
         };
         SourceError::new(format!("cannot fetch: {message}"), hint)
     }
 
-    /// Joins the error with the first lines of standard error that say something new.
+    /// Returns what gix, the network and ssh have said, without belay's own words.
+    fn words_of_others(&self) -> String {
+        let mut parts = self.new_stderr_lines();
+        if let FetchError::Transfer { cause } | FetchError::Start { cause } = &self.error {
+            parts.push(cause);
+        }
+        parts.join("\n")
+    }
+
     fn message(&self) -> String {
         let error = self.error.to_string();
-        let new_lines = self.stderr.lines().map(str::trim).filter(|line| !line.is_empty() && !error.contains(line));
         let mut parts = vec![error.as_str()];
-        parts.extend(new_lines.take(MOST_STDERR_LINES));
+        parts.extend(self.new_stderr_lines());
         parts.join("; ")
+    }
+
+    /// Lists the first lines of standard error that say something which the error does not.
+    fn new_stderr_lines(&self) -> Vec<&str> {
+        let error = self.error.to_string();
+        let new_lines = self.stderr.lines().map(str::trim).filter(|line| !line.is_empty() && !error.contains(line));
+        new_lines.take(MOST_STDERR_LINES).collect()
     }
 }
 
@@ -105,8 +120,8 @@ fn secret_in(url: &str) -> Option<&str> {
 }
 
 /// Guesses the cause from the words of ssh, gix or the TLS library, which give nothing else to go by.
-fn explain_transport_message(message: &str) -> SourceError {
-    let lowercase = message.to_lowercase();
+fn explain_transport_failure(message: &str, their_words: &str) -> SourceError {
+    let lowercase = their_words.to_lowercase();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
     let mut kind = SourceErrorKind::Other;
     let hint = if mentions(&["host key"]) {
@@ -123,4 +138,24 @@ fn explain_transport_message(message: &str) -> SourceError {
         "check the address and the network; belay keeps trying, and changes nothing meanwhile"
     };
     SourceError { kind, ..SourceError::new(format!("cannot fetch: {message}"), hint) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_is_guessed_only_from_what_others_have_said() {
+        let explain = |error: FetchError| FailedFetch::from(error).explain("https://git.example/shop");
+
+        let refused = explain(FetchError::Transfer { cause: "Received HTTP status 401".to_owned() });
+        assert!(matches!(refused.kind, SourceErrorKind::LoginRefused));
+
+        let path = "/run/certificates/token".to_owned();
+        let unreadable = explain(FetchError::ReadTokenFile { path, cause: "Permission denied".to_owned() });
+        assert!(unreadable.hint.contains("--git-token-file"), "{unreadable:?}");
+
+        let moved = explain(FetchError::RedirectToNoRepository { url: "https://git.example/certificates".to_owned() });
+        assert!(moved.hint.contains("check the address"), "{moved:?}");
+    }
 }
