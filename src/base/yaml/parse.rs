@@ -37,8 +37,14 @@ fn parse_within<'a>(file: &Arc<str>, text: &'a str, memory_limit: usize) -> Vec<
     let mut budget = Budget { used: 0, limit: memory_limit };
     let mut documents = Vec::new();
     for Document { first_line, text } in split_documents(text) {
-        let mut builder =
-            TreeBuilder { file, first_line, anchors: HashMap::new(), budget: &mut budget, problems: Vec::new() };
+        let mut builder = TreeBuilder {
+            file,
+            first_line,
+            anchors: HashMap::new(),
+            budget: &mut budget,
+            problems: Vec::new(),
+            has_tab_error: false,
+        };
         documents.push(match builder.document(text) {
             Ok(root) => Parsed { root, problems: builder.problems, text, first_line },
             Err(error) => Parsed { root: None, problems: vec![*error], text, first_line },
@@ -149,6 +155,8 @@ struct TreeBuilder<'a> {
     anchors: HashMap<usize, Node>,
     budget: &'a mut Budget,
     problems: Vec<Diagnostic>,
+    /// Whether the parser has given up at a tab.
+    has_tab_error: bool,
 }
 
 impl TreeBuilder<'_> {
@@ -176,7 +184,7 @@ impl TreeBuilder<'_> {
     ///
     /// The parser reports it where the value before the tab starts, as it takes the tab's line for more of that value.
     fn point_at_tab(&self, error: &mut Diagnostic, text: &str) {
-        if !error.message.contains("tab") {
+        if !self.has_tab_error {
             return;
         }
         for (index, line) in text.lines().enumerate().skip(error.at.line - self.first_line) {
@@ -194,9 +202,10 @@ impl TreeBuilder<'_> {
     }
 
     /// Skips to the event that starts the next node. Returns `None` at the end of the enclosing collection.
-    fn next_node_event<'e>(&self, events: &mut Events<'e>) -> BuildResult<Option<(Event<'e>, Location)>> {
+    fn next_node_event<'e>(&mut self, events: &mut Events<'e>) -> BuildResult<Option<(Event<'e>, Location)>> {
         for next in events {
             let (event, span) = next.map_err(|error| {
+                self.has_tab_error = error.info().contains("tab");
                 let message = format!("not valid YAML: {}", error.info());
                 Diagnostic::error(Code::Syntax, &self.locate(error.marker()), message)
             })?;
