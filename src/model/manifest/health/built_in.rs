@@ -71,9 +71,9 @@ pub(super) fn counts(status: &Value, fields: &[&str], wanted: u64) -> Health {
     let count = |field: &str| status[field].as_u64().unwrap_or(0);
     match fields.iter().find(|field| count(field) < wanted) {
         Some(field) if field.starts_with("updated") => {
-            Health::Progressing(format!("{} of {wanted} pods are updated", count(field)))
+            Health::waiting(format!("{} of {wanted} pods are updated", count(field)))
         }
-        Some(field) => Health::Progressing(format!("{} of {wanted} pods are available", count(field))),
+        Some(field) => Health::waiting(format!("{} of {wanted} pods are available", count(field))),
         None => Health::Ready,
     }
 }
@@ -89,10 +89,10 @@ fn deployment(object: &Value, replica_set: Option<&str>) -> Health {
     let progress = match counts(status, &["updatedReplicas", "readyReplicas", "availableReplicas"], wanted) {
         // The counts above are met by old pods for as long as the new ones are not ready.
         Health::Ready if count("replicas") > wanted && count("unavailableReplicas") > 0 => {
-            Health::Progressing(format!("{} of the new pods are not ready", count("unavailableReplicas")))
+            Health::waiting(format!("{} of the new pods are not ready", count("unavailableReplicas")))
         }
         Health::Ready if count("replicas") > wanted => {
-            Health::Progressing(format!("{} old pods are left", count("replicas") - wanted))
+            Health::waiting(format!("{} old pods are left", count("replicas") - wanted))
         }
         Health::Ready => return Health::Ready,
         progress => progress,
@@ -109,7 +109,7 @@ fn deployment(object: &Value, replica_set: Option<&str>) -> Health {
     match condition(object, "ReplicaFailure", "True") {
         // Quota is freed whenever another pod of the namespace ends.
         Some(refusal) if text(&refusal["message"]).contains("exceeded quota") => {
-            Health::Progressing(format!("it waits for quota: {}", quota_of(text(&refusal["message"]))))
+            Health::waiting(format!("it waits for quota: {}", quota_of(text(&refusal["message"]))))
         }
         Some(refusal) => Health::Failing(Trouble::passing(15, explain(refusal))),
         None => progress,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::custom::given_up;
-use super::{Health, is_being_deleted, is_custom, is_stale, with_explanation};
+use super::{Health, StatusText, is_being_deleted, is_custom, is_stale, with_explanation};
 use crate::base::expr::Condition;
 use crate::model::entities::{HealthCheck, HealthRule};
 use crate::model::manifest::Key;
@@ -74,8 +74,9 @@ fn apply(rule: &HealthRule, object: &Value) -> Option<Health> {
         return Some(Health::unseen());
     }
     let data = data_of(object);
-    let broken =
-        |error: crate::base::expr::ExprError| Health::Progressing(format!("its health check {}", error.explain()));
+    let broken = |error: crate::base::expr::ExprError| {
+        Health::waiting(StatusText::new("its health check is broken", format!("its health check {}", error.explain())))
+    };
     if let Some(failed) = &rule.failed {
         match failed.holds_for(&data) {
             Ok(true) => {
@@ -91,7 +92,9 @@ fn apply(rule: &HealthRule, object: &Value) -> Option<Health> {
     Some(match healthy.holds_for(&data) {
         Ok(true) => Health::Ready,
         Ok(false) => Health::Progressing(with_explanation(wanted, &object["status"])),
-        Err(error) if error.is_about_absence() => Health::Progressing(format!("{wanted}, and {error}")),
+        Err(error) if error.is_about_absence() => {
+            Health::waiting(StatusText::new(&wanted, format!("{wanted}, and {error}")))
+        }
         Err(error) => broken(error),
     })
 }

@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use super::words::{self, Meaning, is_among};
-use super::{Health, Trouble, built_in, conditions, is_current, is_stale, popular, with_explanation};
+use super::{Health, StatusText, Trouble, built_in, conditions, is_current, is_stale, popular, with_explanation};
 use crate::model::manifest::{array, entries, text};
 
 /// The fields that say in a word how an object is.
@@ -20,18 +20,18 @@ const DEEPEST_DETAIL: usize = 2;
 
 pub(super) struct Sign {
     pub meaning: Meaning,
-    message: String,
+    message: StatusText,
     /// Whether it says that the object is paused, so that its other parts will not become ready.
     is_pause: bool,
 }
 
 impl Sign {
-    pub fn new(meaning: Meaning, message: impl Into<String>) -> Self {
+    pub fn new(meaning: Meaning, message: impl Into<StatusText>) -> Self {
         Self { meaning, message: message.into(), is_pause: false }
     }
 
     fn about(self, part: &str) -> Self {
-        Self { message: format!("{part}: {}", self.message), ..self }
+        Self { message: self.message.about(part), ..self }
     }
 }
 
@@ -77,14 +77,14 @@ pub(super) fn judge(object: &Value) -> Health {
         }
         Some(Sign { meaning: Meaning::Unready, message, .. }) => Health::Progressing(message),
         _ if is_behind => Health::unseen(),
-        Some(Sign { meaning: Meaning::Doubtful, message, .. }) => Health::Unknown(message),
+        Some(Sign { meaning: Meaning::Doubtful, message, .. }) => Health::Unknown(message.to_string()),
         Some(Sign { meaning: Meaning::Good, .. }) => Health::Ready,
         None => Health::Unknown("nothing in its status says whether it is ready".to_owned()),
     }
 }
 
 /// A failure that may be left from the version before must outlast the time that a controller needs to see a fix.
-pub(super) fn given_up(object: &Value, message: String) -> Trouble {
+pub(super) fn given_up(object: &Value, message: StatusText) -> Trouble {
     Trouble::conclusive(if is_status_current(object) { 0 } else { 15 }, message)
 }
 
@@ -232,7 +232,11 @@ fn failed_member(members: &[Value]) -> Option<Sign> {
 fn error_sign(status: &Value) -> Option<Sign> {
     ERROR_FIELDS.split(' ').find_map(|field| {
         let error = status[field].as_str().unwrap_or(text(&status[field]["message"]));
-        (!error.is_empty()).then(|| Sign::new(Meaning::Unready, format!("`{field}` says: {error}")))
+        if error.is_empty() {
+            return None;
+        }
+        let message = StatusText::new(format!("`{field}` is set"), format!("`{field}` says: {error}"));
+        Some(Sign::new(Meaning::Unready, message))
     })
 }
 

@@ -8,6 +8,7 @@ mod conditions;
 mod custom;
 mod pod;
 mod popular;
+mod status_text;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -20,6 +21,7 @@ pub use checks::HealthChecks;
 pub use custom::{has_no_status, is_status_current};
 pub use pod::{PodTrouble, containers, crash_loop, is_unproven, pod_trouble, restarts, stops};
 pub use popular::is_in_timed_pause;
+pub use status_text::StatusText;
 
 use super::{Key, array, text};
 
@@ -27,7 +29,7 @@ use super::{Key, array, text};
 pub enum Health {
     Ready,
     /// With what it is waiting for.
-    Progressing(String),
+    Progressing(StatusText),
     Failing(Trouble),
     /// With why belay cannot tell. A deployment goes on, and the object is never called healthy.
     Unknown(String),
@@ -36,7 +38,7 @@ pub enum Health {
 /// Something that is wrong with an object, and fails the step if it lasts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trouble {
-    pub message: String,
+    pub message: StatusText,
     /// How long it may last before it is a failure.
     pub grace: Duration,
     /// Whether the controller has given up. Otherwise it may pass, and failing the step for it is belay's own choice.
@@ -44,18 +46,18 @@ pub struct Trouble {
 }
 
 impl Trouble {
-    fn conclusive(seconds: u64, message: impl Into<String>) -> Self {
+    fn conclusive(seconds: u64, message: impl Into<StatusText>) -> Self {
         Self { message: message.into(), grace: Duration::from_secs(seconds), is_conclusive: true }
     }
 
-    pub fn passing(seconds: u64, message: impl Into<String>) -> Self {
+    pub fn passing(seconds: u64, message: impl Into<StatusText>) -> Self {
         Self { message: message.into(), grace: Duration::from_secs(seconds), is_conclusive: false }
     }
 }
 
 impl Health {
-    fn waiting(what: &str) -> Self {
-        Self::Progressing(what.to_owned())
+    fn waiting(what: impl Into<StatusText>) -> Self {
+        Self::Progressing(what.into())
     }
 
     fn unseen() -> Self {
@@ -123,7 +125,10 @@ fn explain(report: &Value) -> String {
 }
 
 /// Adds the controller's own words to what belay says of a condition or a status.
-fn with_explanation(statement: String, report: &Value) -> String {
+fn with_explanation(statement: String, report: &Value) -> StatusText {
     let explanation = explain(report);
-    if explanation.is_empty() { statement } else { format!("{statement}: {explanation}") }
+    if explanation.is_empty() {
+        return statement.into();
+    }
+    StatusText::new(&statement, format!("{statement}: {explanation}"))
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::custom::{given_up, has_no_status};
 use super::words::is_among;
-use super::{Health, Trouble, built_in, condition, explain, is_stale, with_explanation};
+use super::{Health, StatusText, Trouble, built_in, condition, explain, is_stale, with_explanation};
 use crate::model::manifest::pods::replicas;
 use crate::model::manifest::{Key, array, text};
 
@@ -79,13 +79,13 @@ fn rollout(object: &Value) -> Health {
     }
     let late = condition(object, "Progressing", "False");
     if let Some(failure) = condition(object, "InvalidSpec", "True").or(late) {
-        return Health::Failing(given_up(object, explain(failure)));
+        return Health::Failing(given_up(object, StatusText::new("it has failed", explain(failure))));
     }
     if status["phase"] == "Degraded" || status["abort"] == true {
         return Health::Failing(given_up(object, with_explanation("it is degraded".to_owned(), status)));
     }
     if is_in_timed_pause(object) {
-        return Health::Progressing(format!("it pauses at step {}", status["currentStepIndex"].as_u64().unwrap_or(0)));
+        return Health::waiting(format!("it pauses at step {}", status["currentStepIndex"].as_u64().unwrap_or(0)));
     }
     // A later step or a person is to promote it. Waiting here would end in rolling it back.
     if object["spec"]["paused"] == true || !array(&status["pauseConditions"]).is_empty() {

@@ -13,7 +13,7 @@ use super::progress_filter::ProgressFilter;
 use super::streaks::Streaks;
 use super::{events, evidence};
 use crate::base::time::format_duration;
-use crate::model::manifest::health::{self, Health, PodTrouble, Trouble};
+use crate::model::manifest::health::{self, Health, PodTrouble, StatusText, Trouble};
 use crate::model::manifest::{Key, array, pods, text};
 use crate::system::cluster::workload::Pods;
 use crate::system::cluster::{Address, Api, FailFast, WaitOptions};
@@ -139,16 +139,16 @@ impl<'a> Awaited<'a> {
         self.problems.clear();
         self.stopped_pods.clear();
 
-        let (activity, mut state) = match options.checks.judge(&live, pods.replica_set.as_deref()) {
+        let (activity, status_text): (_, StatusText) = match options.checks.judge(&live, pods.replica_set.as_deref()) {
             Health::Unknown(_) if self.awaits_first_status(api, &live, options)? => {
                 if self.streaks.note("silent", Instant::now()).length() >= FIRST_STATUS {
                     let why = format!("no controller has written its status in {}", format_duration(FIRST_STATUS, 2));
                     return Ok(self.finish(api, Health::Unknown(why)));
                 }
-                (Activity::Silent, "no controller has written its status yet".to_owned())
+                (Activity::Silent, "no controller has written its status yet".into())
             }
             health @ (Health::Ready | Health::Unknown(_)) => match self.reason_to_settle(&live, &pods, options) {
-                Some(why) => (Activity::Settling, why.to_owned()),
+                Some(why) => (Activity::Settling, why.into()),
                 None => return Ok(self.finish(api, health)),
             },
             Health::Progressing(_) if is_claim_without_a_pod(api, &live)? => {
@@ -164,6 +164,7 @@ impl<'a> Awaited<'a> {
                 (Activity::Troubled, state)
             }
         };
+        let mut state = status_text.to_string();
         if let Some(why) = self.examine_new_pods(api, &pods, options)? {
             state = format!("{state}; a pod {why}");
         }
@@ -177,8 +178,8 @@ impl<'a> Awaited<'a> {
         if is_new {
             api.observer.say(&format!("waiting for {key}: {state}"));
         }
-        let is_progress =
-            is_new && (!health::is_custom(key) || self.progress_filter.counts(&live, &state, Instant::now()));
+        let is_progress = is_new
+            && (!health::is_custom(key) || self.progress_filter.counts(&live, status_text.summary(), Instant::now()));
         self.has_progressed = is_progress || self.has_stopping_pods || health::is_in_timed_pause(&live);
         self.state = state;
         Ok(false)

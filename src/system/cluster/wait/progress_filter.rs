@@ -20,10 +20,10 @@ pub(super) struct ProgressFilter {
 }
 
 impl ProgressFilter {
-    /// Tells whether a `state` that has not been seen before is progress.
-    pub fn counts(&mut self, live: &Value, state: &str, now: Instant) -> bool {
-        // The controller's own words follow the first colon.
-        let mut stage = state.split(": ").next().unwrap_or(state).to_owned();
+    /// Tells whether a state that has not been seen before is progress. `summary` is that state without the
+    /// controller's own words.
+    pub fn counts(&mut self, live: &Value, summary: &str, now: Instant) -> bool {
+        let mut stage = summary.to_owned();
         for condition in array(&live["status"]["conditions"]) {
             for field in ["type", "status", "reason"] {
                 stage.push(' ');
@@ -42,15 +42,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::manifest::health::{self, Health};
 
     #[test]
     fn a_message_alone_counts_for_half_an_hour_and_a_new_reason_starts_that_again() {
         let start = Instant::now();
         let mut progress_filter = ProgressFilter::default();
         let mut counts = |minute: u64, reason: &str| {
-            let live = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "reason": reason}]}});
-            let state = format!("it is not Ready: {reason}: request {minute} was refused");
-            progress_filter.counts(&live, &state, start + Duration::from_secs(60 * minute))
+            let message = format!("request {minute} was refused");
+            let condition = json!({"type": "Ready", "status": "False", "reason": reason, "message": message});
+            let live = json!({"apiVersion": "shop.example/v1", "kind": "Db", "status": {"conditions": [condition]}});
+            let Health::Progressing(state) = health::judge(&live, None) else { panic!("it is waited for") };
+            assert!(state.ends_with(&message), "{state}");
+            progress_filter.counts(&live, state.summary(), start + Duration::from_secs(60 * minute))
         };
         assert!(counts(0, "Creating"));
         assert!(counts(29, "Creating"));

@@ -296,7 +296,7 @@ fn a_health_check_says_what_it_waits_for() {
     let waits = |healthy: &str, status: &str| {
         let checks = checks(&format!("group: shop.example, kind: Db, healthy: \"{healthy}\""));
         match checks.judge(&object("Db.shop.example", status), None) {
-            Health::Progressing(message) => message,
+            Health::Progressing(message) => message.to_string(),
             other => panic!("{other:?}"),
         }
     };
