@@ -23,7 +23,7 @@ pub struct Exchange {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
-    #[error(transparent)]
+    #[error("cannot start the HTTP client: {0}")]
     StartRuntime(io::Error),
     /// The cause has no URL, as that may hold a secret.
     #[error("{}", causes(.0))]

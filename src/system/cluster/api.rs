@@ -318,7 +318,7 @@ impl<'a> Api<'a> {
 
     /// A request is never dropped half way, so nothing lands after its step has been stopped.
     fn send_once(&self, request: &Request) -> Fallible<Attempt> {
-        let request = request.to_http().map_err(|error| error.to_string())?;
+        let request = request.to_http().map_err(|error| format!("cannot make a request to the cluster: {error}"))?;
         let connection = self.connection();
         let permit = connection.acquire_permit(|| self.observer.is_stopped()).ok_or(Fault::Stopped)?;
         let exchange = async { tokio::time::timeout(REQUEST_TIMEOUT, connection.client.request_text(request)).await };
