@@ -35,7 +35,7 @@ mod tests {
     fn a_failures_message_is_stored_as_one_string() {
         let cases = [
             ("exited with status 1", FailureMessage::Conduct("exited with status 1".to_owned())),
-            ("failed: helm failed: no chart", FailureMessage::Cause("helm failed: no chart".to_owned())),
+            ("failed: the tool failed: no input", FailureMessage::Cause("the tool failed: no input".to_owned())),
         ];
         for (text, message) in cases {
             let stored = json!({"failed": [text, {}]});
