@@ -4,8 +4,18 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 
+use crate::dashboard::Visit;
 use crate::receiver::serve;
 use crate::support::*;
+
+/// Returns the paragraph under the title of a callout on a run's page.
+fn callout(sandbox: &Sandbox, run: u64, class: &str) -> String {
+    let token = sandbox.token("reader", &["--role", "viewer"]);
+    let page = Visit::with(sandbox, &token).page(&format!("/runs/{run}"));
+    let (_, callout) = page.split_once(class).unwrap();
+    let (_, paragraph) = callout.split_once("<p>").unwrap();
+    paragraph.split_once("</p>").unwrap().0.to_owned()
+}
 
 /// Returns a pipeline that deploys by writing its tag to the file `live`, and then verifies.
 /// `step` is the keys of the verifying step, in flow style.
@@ -54,6 +64,10 @@ fn a_release_that_is_worse_than_the_previous_one_rolls_back_early_and_keeps_its_
     assert_eq!(samples["sources"][0]["series"][0]["baseline"][19], 110.0);
     assert_has(job["note"].as_str().unwrap(), "failed: load: 300 against 110 (2.73x)");
     assert_eq!(job["stages"][1]["steps"][1]["status"], "skipped", "a restored release is not verified again");
+    assert_has(job["note"].as_str().unwrap(), "; rolled back to release");
+    let reason = callout(&sandbox, sandbox.newest_run()["id"].as_u64().unwrap(), "callout bad reason");
+    assert_has(&reason, "failed: load: 300 against 110 (2.73x)");
+    assert!(!reason.contains("rolled back to"), "the title has said that: {reason}");
 
     // The baseline is the release that is live, and not the one that failed.
     sandbox.deploy(&verified("290", &step));
@@ -71,6 +85,9 @@ fn missing_data_waits_for_a_person_or_fails_and_never_passes() {
         &sandbox.belay(&["show", "2"]).ok(),
         "it has given no data (its script printed no line that is a number",
     );
+    let reason = callout(&sandbox, 2, "callout wary");
+    assert_has(&reason, "has given no data");
+    assert!(!reason.to_lowercase().contains("inconclusive"), "the title has said that: {reason}");
 
     std::fs::write(sandbox.path("live"), "1\n").unwrap();
     sandbox.belay(&["intervene", "2", "retry"]).ok();
