@@ -54,6 +54,49 @@ fn a_target_that_a_hidden_file_breaks_says_so_without_quoting_it() {
 }
 
 #[test]
+fn an_action_says_nothing_of_the_hidden_targets_that_it_leaves_out() {
+    let repository = "#- all.yaml
+service: {id: api, artifacts: {primary: {image: shop/api, tag: '1'}}}
+---
+environment: {id: staging}
+---
+environment: {id: covert_east}
+---
+environment: {id: covert_west}
+---
+pipeline:
+  id: ship
+  on: push
+  service: api
+  stages:
+    - {environment: staging, steps: [echo]}
+    - {environment: covert_east, steps: [echo]}
+    - {environment: covert_west, steps: [echo]}
+---
+pipeline:
+  id: promote
+  service: api
+  stages:
+    - {environment: covert_east, promote: {from: staging}, steps: [echo]}
+    - {environment: covert_west, promote: {from: staging}, steps: [echo]}
+    - {environment: staging, promote: {from: covert_west}, steps: [echo]}";
+    let sandbox = Sandbox::with(repository);
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    let token = sandbox.token("dev", &["--role", "deployer", "--env", "staging"]);
+
+    assert_has(&sandbox.belay(&["run", "promote"]).failed(), "api in covert_west has release 1 (1) from staging");
+    assert_has(
+        &sandbox.belay_as(&token, &["run", "promote"]).failed(),
+        "there is nothing to run: a target in another environment; api in staging has",
+    );
+    assert_has(
+        &sandbox.belay_as(&token, &["rollback", "api", "staging", "--to", "3"]).failed(),
+        "release 3 is of a target in another environment",
+    );
+}
+
+#[test]
 fn a_change_does_not_show_what_another_environments_stage_has_published() {
     let repository = |tag: u32| {
         format!(
