@@ -22,20 +22,22 @@ pub struct EventContext<'a> {
 }
 
 impl EventContext<'_> {
-    /// Narrows the context to one job. Returns `None` if the job's run has ended.
+    /// Narrows the context to one job, and wakes it. Returns `None` if the job's run has ended.
     pub fn job(&mut self, id: JobId) -> Option<JobContext<'_>> {
         let run = self.state.runs.get_mut(&id.run)?;
         if id.index >= run.jobs.len() {
             return None;
         }
+        self.state.agenda.wake(id);
         Some(JobContext::new(run, id.index, self.now, &mut self.state.ledger, &mut self.commands))
     }
 
-    /// Changes a run's progress and has it stored, unless the run has ended.
+    /// Changes a run's progress, has it stored and wakes its jobs, unless the run has ended.
     pub fn update_run(&mut self, id: RunId, change: impl FnOnce(&mut RunProgress)) {
         if let Some(run) = self.state.runs.get_mut(&id) {
             change(&mut run.progress);
             self.state.ledger.changes.runs.insert(id);
+            self.state.agenda.wake_run(id);
         }
     }
 }
@@ -43,6 +45,7 @@ impl EventContext<'_> {
 /// Applies the direct effects of an event. The scheduler sees to whatever follows from those.
 pub fn apply(context: &mut EventContext, event: Event) {
     let now = context.now;
+    wake_for(context.state, &event);
     match event {
         Event::Submit(proposal) => submission::submit(context, proposal),
         Event::Withdraw(jobs, reason) => submission::withdraw(context, &jobs, &reason),
@@ -99,6 +102,41 @@ pub fn apply(context: &mut EventContext, event: Event) {
     }
 }
 
+/// Wakes the jobs that an event concerns by changing the ledger.
+fn wake_for(state: &mut State, event: &Event) {
+    match event {
+        // These change only runs and jobs, which are woken as they are changed.
+        Event::Submit(_)
+        | Event::Withdraw(..)
+        | Event::Finished(..)
+        | Event::Stalled(..)
+        | Event::Cancel { .. }
+        | Event::Remove(..)
+        | Event::Heal(..)
+        | Event::Vote(..)
+        | Event::Unvote(..)
+        | Event::OverrideFreeze(..)
+        | Event::Intervene(..)
+        | Event::Answer(..)
+        | Event::Tick => {}
+        Event::Conclude(target, _)
+        | Event::Pause(target, _)
+        | Event::Resume(target)
+        | Event::Forget(target)
+        | Event::BecameHealthy(target, _) => state.agenda.wake_target(target),
+        Event::Capacity(capacity) if *capacity == state.ledger.slots.capacity() => {}
+        Event::Capacity(_)
+        | Event::RollBack { .. }
+        | Event::Rename(_)
+        | Event::Record(_)
+        | Event::Unrecord(_)
+        | Event::Assume(_)
+        | Event::ManualFreezes(_)
+        | Event::Restored
+        | Event::Rebuilt => state.agenda.wake_all(),
+    }
+}
+
 /// Records an attempt's report. It is acknowledged even if its run has ended, so that the runner can drop it.
 fn finish_attempt(context: &mut EventContext, attempt: AttemptId, report: Report) {
     if let Report::GaveWay(_) = report {
@@ -113,8 +151,8 @@ fn finish_attempt(context: &mut EventContext, attempt: AttemptId, report: Report
 /// Tells the attempts whose deadline has passed to stop. Their steps time out when they report.
 fn stop_overdue_attempts(context: &mut EventContext) {
     let mut overdue = Vec::new();
-    for (id, job) in context.state.jobs() {
-        for (at, record) in job.attempts() {
+    for id in context.state.agenda.timers().due(context.now) {
+        for (at, record) in context.state.job(id).attempts() {
             if record.due().is_some_and(|due| due <= context.now) {
                 overdue.push((id, at));
             }

@@ -72,7 +72,7 @@ pub enum Event {
     Restored,
     /// The state is from the record, which knows that its unfinished jobs had begun, and not how far they got.
     Rebuilt,
-    /// A deadline may have passed, or the rules may have changed.
+    /// A deadline may have passed, or [`State::note_new_rules`](crate::engine::State::note_new_rules) has been called.
     Tick,
 }
 

@@ -6,6 +6,7 @@ use crate::base::time::Time;
 use crate::engine::dispatch::EventContext;
 use crate::engine::ledger::renames;
 use crate::engine::scheduler::advance;
+use crate::engine::scheduler::agenda::Agenda;
 use crate::engine::{
     Awaits, Changes, Command, Event, Job, JobId, Launch, Ledger, LostRuns, Run, RunId, StageStatus, StepRun,
     WorkspaceId, dispatch,
@@ -19,6 +20,7 @@ pub struct State {
     pub ledger: Ledger,
     pub next_run: RunId,
     pub lost_runs: LostRuns,
+    pub(super) agenda: Agenda,
 }
 
 impl State {
@@ -34,11 +36,11 @@ impl State {
             }
             for (_, record) in job.attempts() {
                 if record.takes_slot() {
-                    ledger.slots.occupy();
+                    ledger.slots.occupy(id.run);
                 }
             }
         }
-        Self { runs, ledger, next_run, lost_runs: LostRuns::default() }
+        Self { agenda: Agenda::of(&runs), runs, ledger, next_run, lost_runs: LostRuns::default() }
     }
 
     /// Applies an event, moves everything that can move as a result, and returns the commands to carry out.
@@ -46,6 +48,8 @@ impl State {
         let mut context = EventContext { now, state: self, commands: Vec::new() };
         dispatch::apply(&mut context, event);
         advance::advance(&mut context);
+        #[cfg(test)]
+        crate::engine::scheduler::full_walk::assert_finds_nothing(context.state, now);
         renames::carry_out_unblocked(context.state);
         context.commands
     }
@@ -81,9 +85,22 @@ impl State {
 
     /// Returns when the engine next needs an [`Event::Tick`].
     pub fn next_deadline(&self) -> Option<Time> {
-        let of_steps = self.records().filter_map(StepRun::due);
-        let of_waits = self.jobs().filter_map(|(_, job)| job.waiting.as_ref()?.until());
-        of_steps.chain(of_waits).min()
+        self.agenda.timers().next()
+    }
+
+    /// Has the next event look at every job again. Call this after changing the ledger's gate rules, or anything else
+    /// in it that a waiting job goes by.
+    pub fn note_new_rules(&mut self) {
+        self.agenda.wake_all();
+    }
+
+    /// Counts the jobs of a run that have yet to end.
+    pub fn unfinished_jobs(&self, run: RunId) -> usize {
+        if self.runs.contains_key(&run) { self.agenda.run(run).unfinished_jobs() } else { 0 }
+    }
+
+    pub fn has_unfinished_promotions(&self) -> bool {
+        self.agenda.targets().has_promotions()
     }
 
     /// Tells whether any step is running, or will go on by itself when a timer ends.
@@ -120,6 +137,7 @@ impl State {
         approval.authors = Some(authors);
         approval.has_hidden_authors = are_some_hidden;
         self.ledger.changes.runs.insert(run);
+        self.agenda.wake_run(run);
         true
     }
 

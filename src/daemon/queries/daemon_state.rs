@@ -133,6 +133,7 @@ impl DaemonState {
     pub fn load_gate_rules(&mut self) {
         let first_tip = self.first_tip().map(|(_, tip)| Arc::clone(tip));
         let observe_scripts = ObserveScripts::read(self.first_tip().map(|(name, _)| name), &self.tips);
+        self.state.note_new_rules();
         let ledger = &mut self.state.ledger;
         ledger.observe_scripts = observe_scripts;
         if let Some(tip) = &first_tip {

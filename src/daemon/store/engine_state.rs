@@ -50,7 +50,9 @@ impl<'a> EngineStateTables<'a> {
         let ledger = self.load_ledger(&share_spec)?;
         let lost_runs: LostRuns = self.settings.get(LOST_RUNS)?.unwrap_or_default();
         let next_run = lost_runs.below.max(self.runs.last_id()? + 1);
-        Ok(State { lost_runs, ..State::new(runs, ledger, next_run) })
+        let mut state = State::new(runs, ledger, next_run);
+        state.lost_runs = lost_runs;
+        Ok(state)
     }
 
     fn load_ledger(&self, share_spec: &impl Fn(Arc<DeploymentSpec>) -> Arc<DeploymentSpec>) -> Result<Ledger> {

@@ -56,7 +56,7 @@ pub struct Job {
     pub pins: Pins,
     /// The versions that it carries on from work that it superseded or retries, or that its run named.
     pub inherited: Pins,
-    /// Why it is not moving. The scheduler works this out anew after every event.
+    /// Why it is not moving. The scheduler works this out anew whenever it wakes the job.
     pub waiting: Option<Wait>,
     /// The policies, inputs and outputs with which it last passed the policies.
     pub passed_policy_query: Option<PolicyQuery>,

@@ -127,6 +127,14 @@ impl Ledger {
         waits.into_iter().max_by_key(|wait| wait.until().unwrap_or(Time(i64::MAX)))
     }
 
+    /// Says of each freeze when it ends, or `None` if it is not in force. While this stays the same, the passing of
+    /// time does not change what [`Self::freeze_on`] returns.
+    pub(super) fn freeze_ends(&self, now: Time) -> Vec<Option<Time>> {
+        let by_hand = self.manual_freezes.iter().map(|freeze| freeze.until.filter(|until| *until > now));
+        let in_git = self.gate_rules.freezes.iter().map(|(freeze, _)| freeze.as_ref()?.ends(now));
+        by_hand.chain(in_git).collect()
+    }
+
     /// Says why a target that has drifted is left as it is, if it is.
     pub fn obstacle_to_healing(&self, target: &TargetId, now: Time) -> Option<String> {
         let Some(state @ TargetState { good: Some(good), .. }) = self.targets.get(target) else {

@@ -37,9 +37,11 @@ pub fn begin(context: &mut EventContext, succession: Succession) {
 /// That moves the mark, and if the target's name has changed, its state too. The other renames stay queued, and this is
 /// called again after every event.
 pub fn carry_out_unblocked(state: &mut State) {
-    let State { runs, ledger, .. } = state;
+    let State { runs, ledger, agenda, .. } = state;
     for succession in ledger.successions.take_unblocked(|succession| run_at_work(runs, succession)) {
         let Succession { old, new, .. } = &succession;
+        agenda.wake_target(&old.target);
+        agenda.wake_target(&new.target);
         ledger.marks.rename(&succession);
         if old.target != new.target && move_target_state(&mut ledger.targets, &succession) {
             ledger.changes.renamed.push((old.target.clone(), new.target.clone()));

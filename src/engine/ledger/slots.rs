@@ -1,18 +1,41 @@
-//! Limits how many scripts run at once.
+//! Limits how many scripts run at once, and shares those slots between runs.
+//!
+//! A free slot goes to the run that has the fewest. So a run of thousands of targets, or a long loop, keeps another
+//! service waiting only until one of its scripts ends.
 
-/// Counts the attempts that weigh on the daemon's machine.
-#[derive(Debug, Default)]
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::engine::{JobId, RunId};
+
+/// Counts the attempts that weigh on the daemon's machine, and keeps the line of jobs that wait to start one.
+#[derive(Clone, Debug, Default)]
 pub struct Slots {
     occupied: usize,
     capacity: usize,
+    /// Each run that has asked for a slot, or has one.
+    shares: BTreeMap<RunId, Share>,
+    /// How many slots have been given out so far.
+    given: u64,
 }
 
-/// Whether work queues for a slot.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Priority {
-    Deployment,
-    /// A rollback, or belay's other work on a target, does not queue behind deployments.
-    Recovery,
+#[derive(Clone, Debug, Default)]
+struct Share {
+    occupied: usize,
+    /// What [`Slots::given`] was when the run last got a slot, or 0 if it never has.
+    last_given: u64,
+    /// The jobs that wait, by their indexes, in the order in which they are served.
+    line: BTreeSet<(Claim, usize)>,
+}
+
+/// What a deployment wants a slot for. Within a run, the earlier variants go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// The next step of a job that holds its lock.
+    NextStep,
+    /// A step in a loop.
+    Iteration,
+    /// The start of a job.
+    NewJob,
 }
 
 impl Slots {
@@ -20,32 +43,79 @@ impl Slots {
         self.occupied
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     pub fn set_capacity(&mut self, capacity: usize) {
         self.capacity = capacity;
     }
 
     /// Tells whether nothing at all may start, as while the daemon starts or stops.
+    ///
+    /// That is all that holds up a rollback, or belay's other work on a target. Those make no claim, and may go beyond
+    /// the capacity.
     pub fn is_closed(&self) -> bool {
         self.capacity == 0
     }
 
-    /// Tells whether a script may start now. Recovery may go beyond the capacity.
-    pub fn has_room_for(&self, priority: Priority) -> bool {
-        match priority {
-            Priority::Deployment => self.occupied < self.capacity,
-            Priority::Recovery => !self.is_closed(),
+    /// Tells whether a deployment may start a script now. If not, the job is put in line.
+    pub fn claim(&mut self, job: JobId, claim: Claim) -> bool {
+        self.share(job.run).line.insert((claim, job.index));
+        let is_next = self.next_in_line() == Some(job);
+        if is_next {
+            self.share(job.run).line.remove(&(claim, job.index));
+        }
+        is_next
+    }
+
+    pub fn withdraw_claims(&mut self, job: JobId) {
+        let Some(share) = self.shares.get_mut(&job.run) else { return };
+        for claim in [Claim::NextStep, Claim::Iteration, Claim::NewJob] {
+            share.line.remove(&(claim, job.index));
         }
     }
 
-    pub fn occupy(&mut self) {
-        self.occupied += 1;
+    /// Returns the job that is to have a free slot, if one is free and wanted.
+    ///
+    /// Among runs that have equally few, a job that has begun goes on first, as it holds a lock and may have left its
+    /// target half deployed. New jobs and iterations take turns, and last the oldest run wins.
+    pub fn next_in_line(&self) -> Option<JobId> {
+        if self.occupied >= self.capacity {
+            return None;
+        }
+        let first_of_each_run = self.shares.iter().filter_map(|(run, share)| {
+            let (claim, index) = *share.line.first()?;
+            let rank = (share.occupied, claim != Claim::NextStep, share.last_given);
+            Some((rank, JobId { run: *run, index }))
+        });
+        first_of_each_run.min().map(|(_, job)| job)
     }
 
-    pub fn vacate(&mut self) {
+    pub fn occupy(&mut self, run: RunId) {
+        self.occupied += 1;
+        self.given += 1;
+        let given = self.given;
+        let share = self.share(run);
+        share.occupied += 1;
+        share.last_given = given;
+    }
+
+    pub fn vacate(&mut self, run: RunId) {
         self.occupied -= 1;
+        self.share(run).occupied -= 1;
     }
 
     pub fn vacate_all(&mut self) {
         self.occupied = 0;
+        self.shares.clear();
+    }
+
+    pub fn forget_run(&mut self, run: RunId) {
+        self.shares.remove(&run);
+    }
+
+    fn share(&mut self, run: RunId) -> &mut Share {
+        self.shares.entry(run).or_default()
     }
 }

@@ -56,6 +56,7 @@ fn reinstate(ledger: &mut Ledger, to: &Release) {
 /// In the unfinished runs, what comes after those releases is blocked, and their promotions are cancelled.
 pub fn revoke(context: &mut EventContext, undone: &[Arc<Release>], hold: &Hold) {
     let Some(target) = undone.first().map(|release| &release.target) else { return };
+    context.state.agenda.wake_all();
     let State { runs, ledger, .. } = &mut *context.state;
     let running = ledger.targets.get(target).and_then(|state| Some(state.unconfirmed_release.as_ref()?.id));
     for release in undone {

@@ -118,7 +118,7 @@ impl Run {
         let is_idle = |job: &Job| job.waiting.is_none() && !job.is_running();
         if self.progress.started.is_none() && self.jobs.iter().all(is_idle) {
             RunStatus::Queued
-        } else if self.jobs.iter().any(Job::is_working) {
+        } else if self.jobs.iter().any(|job| job.outcome().is_none() && job.is_working()) {
             RunStatus::Running
         } else {
             RunStatus::Waiting

@@ -40,7 +40,7 @@ fn supersede_older_jobs(context: &mut EventContext, run: &mut Run) {
             job_by_target.insert(target.clone(), index);
         }
     }
-    let State { runs, ledger, .. } = &mut *context.state;
+    let State { runs, ledger, agenda, .. } = &mut *context.state;
     for older in runs.values_mut() {
         if !run.origin.supersedes(&older.origin) {
             continue;
@@ -56,6 +56,7 @@ fn supersede_older_jobs(context: &mut EventContext, run: &mut Run) {
             if run.origin.keeps_versions && run.jobs[newer].inherited.is_empty() {
                 run.jobs[newer].inherited.clone_from(&job.inherited);
             }
+            agenda.wake(JobId { run: older.id, index });
             let mut job = JobContext::new(older, index, context.now, ledger, &mut context.commands);
             ending::supersede(&mut job, format!("run {} is newer", run.id), hold.clone());
         }
@@ -82,6 +83,7 @@ pub fn insert(state: &mut State, run: Run) {
     changes.new_runs.insert(run.id);
     changes.runs.insert(run.id);
     changes.jobs.extend(run.jobs_with_ids().map(|(id, _)| id));
+    state.agenda.add_run(&run);
     state.runs.insert(run.id, run);
 }
 

@@ -5,36 +5,54 @@ use std::collections::BTreeSet;
 use crate::engine::gates::clearance;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::jobs::{ending, stages};
-use crate::engine::ledger::slots::Priority;
+use crate::engine::ledger::slots::Claim;
 use crate::engine::runs::run::ConstrainedStage;
+use crate::engine::scheduler::flows::Flows;
 use crate::engine::scheduler::input_binding;
-use crate::engine::scheduler::pass::{Flow, RunContext};
+use crate::engine::scheduler::next_move::Visit;
+use crate::engine::scheduler::pass::RunContext;
 use crate::engine::{JobId, Ledger, NodeKind, Phase, Run, Wait};
 
 /// Takes the job's lock, together with those of every job that it would have to wait for
 /// while holding it. No job ever waits for a lock while it holds one, so none can deadlock.
 ///
-/// If any of them has to wait, none begins. `flows` says how the nodes that the walk has left behind stand.
-pub fn try_to_begin(context: &mut RunContext, index: usize, flows: &[Flow]) {
-    let together = jobs_to_lock_together(context.run, index, flows);
-    if let Some(wait) = together.iter().find_map(|job| awaited_look(context.run, context.ledger, *job)) {
-        return context.run.jobs[index].wait_for(wait);
-    }
-    let priority = if context.run.origin.trigger.is_maintenance() { Priority::Recovery } else { Priority::Deployment };
-    if priority == Priority::Deployment && !clear_all(context, &together) {
-        return;
-    }
-    let mut targets = together.iter().flat_map(|job| &context.run.jobs[*job].work.target);
-    if context.ledger.slots.has_room_for(priority) && targets.all(|target| context.ledger.lock_holder(target).is_none())
-    {
+/// If any of them has to wait, none begins.
+pub fn try_to_begin(context: &mut RunContext, visit: Visit) {
+    let together = jobs_to_lock_together(context.run, visit, context.agenda.run(context.run.id).flows());
+    if may_begin(context, visit.job, &together) {
         for job in together {
             stages::begin(&mut context.job(job));
         }
-    } else if priority == Priority::Deployment {
-        for job in together {
-            note_contender(context.ledger, context.run, job);
-        }
+    } else if together.len() > 1 || input_binding::reads_later_jobs(context, visit.job) {
+        context.run_agenda().note_joint_wait(visit.job);
     }
+}
+
+/// Returns whether the jobs have passed their gates, their locks are free, and the job at `index` has a slot.
+fn may_begin(context: &mut RunContext, index: usize, together: &BTreeSet<usize>) -> bool {
+    if let Some(wait) = together.iter().find_map(|job| awaited_look(context.run, context.ledger, *job)) {
+        context.run.jobs[index].wait_for(wait);
+        return false;
+    }
+    if context.run.origin.trigger.is_maintenance() {
+        return !context.ledger.slots.is_closed() && are_locks_free(context, together);
+    }
+    if !clear_all(context, together) {
+        return false;
+    }
+    let id = JobId { run: context.run.id, index };
+    if are_locks_free(context, together) && context.ledger.slots.claim(id, Claim::NewJob) {
+        return true;
+    }
+    for job in together {
+        note_contender(context.ledger, context.run, *job);
+    }
+    false
+}
+
+fn are_locks_free(context: &RunContext, jobs: &BTreeSet<usize>) -> bool {
+    let mut targets = jobs.iter().flat_map(|job| &context.run.jobs[*job].work.target);
+    targets.all(|target| context.ledger.lock_holder(target).is_none())
 }
 
 /// A job that has not begun waits until belay has seen its target, as that may tell which version to keep.
@@ -72,18 +90,17 @@ fn clear(context: &mut RunContext, index: usize) -> Result<bool, Failure> {
     clearance::request(&mut context.job(index))
 }
 
-/// Makes a deployment that has passed its gates the contender for its target, if another job holds the target's lock or
+/// Makes a deployment that has passed its gates a contender for its target, if another job holds the target's lock or
 /// a rollout that gave way is still on it.
 ///
-/// `replacement` then decides whether the holder makes way for it. Runs are walked oldest first, so the newest one
-/// wins.
+/// `replacement` then decides whether the holder makes way for the newest.
 fn note_contender(ledger: &mut Ledger, run: &Run, index: usize) {
     let work = &run.jobs[index].work;
     if let Some(target) = &work.target
         && (ledger.lock_holder(target).is_some() || ledger.targets.awaits_successor(target))
         && work.spec.deploys()
     {
-        ledger.locks.set_contender(target.clone(), JobId { run: run.id, index });
+        ledger.locks.add_contender(target.clone(), JobId { run: run.id, index });
     }
 }
 
@@ -92,7 +109,9 @@ fn note_contender(ledger: &mut Ledger, run: &Run, index: usize) {
 /// Take a job that deploys, waits for a gate, and then runs a smoke test. If that gate also waits for another target's
 /// deployment, the job would wait for that target while it holds its own. So both jobs are listed. Other jobs that have
 /// no target are left out, as they have no lock to take.
-fn jobs_to_lock_together(run: &Run, index: usize, flows: &[Flow]) -> BTreeSet<usize> {
+fn jobs_to_lock_together(run: &Run, visit: Visit, flows: &Flows) -> BTreeSet<usize> {
+    let index = visit.job;
+    let visited_node = run.jobs[index].work.nodes[visit.stage];
     let mut together = BTreeSet::from([index]);
     let mut to_visit = vec![index];
     let mut seen_nodes = BTreeSet::new();
@@ -104,7 +123,7 @@ fn jobs_to_lock_together(run: &Run, index: usize, flows: &[Flow]) -> BTreeSet<us
         }
         for node in &run.jobs[job].work.nodes {
             run.visit_ancestors(*node, &mut seen_nodes, |node| {
-                let is_open = flows.get(node) != Some(&Flow::Passed);
+                let is_open = node >= visited_node || !flows.has_passed(node);
                 if is_open
                     && let NodeKind::Stage { job, .. } = run.nodes[node].kind
                     && together.insert(job)

@@ -27,8 +27,7 @@ struct Waiter {
 }
 
 /// Lets the steps at a barrier succeed once every stage has reached it, and fails them if some stage never will.
-/// Returns whether it has done either.
-pub fn open(context: &mut RunContext) -> bool {
+pub fn open(context: &mut RunContext) {
     // For each meeting, the worst arrival, with the index of the job that it is of.
     let mut laggards = BTreeMap::<usize, (Arrival, usize)>::new();
     let mut waiters = Vec::new();
@@ -44,13 +43,12 @@ pub fn open(context: &mut RunContext) -> bool {
         }
     }
 
-    let mut has_moved = false;
     for waiter in waiters {
         let (arrival, laggard) = laggards[&waiter.meeting];
         if arrival == Arrival::Coming {
             continue;
         }
-        has_moved = true;
+        context.run_agenda().wake(waiter.job);
         // Failing at another barrier may have ended this step too.
         if !context.run.jobs[waiter.job].record(waiter.at).is_open() {
             continue;
@@ -66,7 +64,6 @@ pub fn open(context: &mut RunContext) -> bool {
             ending::fail(&mut job, failure);
         }
     }
-    has_moved
 }
 
 /// Tells whether the stage at `position` has reached the barrier step at `path`.

@@ -14,7 +14,7 @@ use crate::model::plan::InputValues;
 /// Works out the inputs that a job would run with if it began now. Fails if a required one has no value.
 pub fn bind(context: &mut RunContext, index: usize) -> Result<(), Failure> {
     bind_own_versions(context, index);
-    if context.run.jobs[index].work.target.is_none() && context.run.origin.keeps_versions {
+    if reads_later_jobs(context, index) {
         let kept = versions_after_gate(context, index);
         context.run.jobs[index].inputs.extend(kept);
     }
@@ -25,6 +25,14 @@ pub fn bind(context: &mut RunContext, index: usize) -> Result<(), Failure> {
         "the input `{name}` has no value: give it a default, or start with `belay run {} --input {name}=VALUE`",
         context.run.origin.pipeline
     )))
+}
+
+/// Tells whether a job is a gate that takes its versions from the deployments after it.
+pub fn reads_later_jobs(context: &RunContext, index: usize) -> bool {
+    let run = &*context.run;
+    run.jobs[index].work.target.is_none()
+        && run.origin.keeps_versions
+        && context.agenda.run(run.id).has_version_inputs()
 }
 
 /// Triggers leave out what would get a guessed version. This catches the runs that started before belay had looked.

@@ -9,9 +9,7 @@ use crate::engine::{Job, NodeKind, Outcome, Phase};
 ///
 /// For example, nobody need approve production after newer work has superseded the deployment to production.
 pub fn skip(context: &mut RunContext) {
-    let has_failure = context.run.jobs.iter().any(|job| {
-        job.phase() == Phase::Undoing && !job.is_superseded() || job.outcome().is_some_and(Outcome::is_fault)
-    });
+    let has_failure = context.run.jobs.iter().any(is_failing);
     // After a failure, a gate with `if: failure()` or `if: always()` has a purpose of its own.
     let may_skip = |job: &Job| is_idle_gate(job) && !(has_failure && job.work.spec.stages[0].may_follow_failure());
     if !context.run.jobs.iter().any(may_skip) {
@@ -36,8 +34,13 @@ pub fn skip(context: &mut RunContext) {
     }
 }
 
+/// Tells whether a job has failed, or is rolling back for any reason but newer work.
+pub fn is_failing(job: &Job) -> bool {
+    job.phase() == Phase::Undoing && !job.is_superseded() || job.outcome().is_some_and(Outcome::is_fault)
+}
+
 /// Tells whether a job is a gate with targets after it, which has not begun and is not running because of a failure.
-fn is_idle_gate(job: &Job) -> bool {
+pub fn is_idle_gate(job: &Job) -> bool {
     !job.work.guards.is_empty()
         && job.has_yet_to_begin()
         && job.stopping.is_none()

@@ -4,7 +4,8 @@ use crate::engine::gates::policies;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::jobs::stages::Stopped;
 use crate::engine::jobs::{ending, stages};
-use crate::engine::scheduler::pass::{Flow, PassKind, RunContext};
+use crate::engine::scheduler::flows::Flow;
+use crate::engine::scheduler::pass::RunContext;
 use crate::engine::scheduler::{admission, after_failure, earlier_outputs, input_binding, tickets};
 use crate::engine::{Hold, Job, Ledger, NodeKind, Outcome, Phase, Run, StageStatus, Wait};
 use crate::model::entities::Decision;
@@ -16,7 +17,6 @@ pub struct Visit {
     pub job: usize,
     /// A position in that job's stages. It need not be the stage that the job has got to.
     pub stage: usize,
-    pub kind: PassKind,
     /// How the nodes that it waits for stand.
     pub before: Flow,
     /// Whether all before it is over, rollbacks included.
@@ -45,22 +45,22 @@ enum Move {
     EnterStage,
 }
 
-/// Moves the job of the visited stage as far as it can go. `flows` has an entry for each node that the walk has passed.
-pub fn move_job(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
+/// Moves the job of the visited stage as far as it can go.
+pub fn move_job(context: &mut RunContext, visit: Visit) {
     match choose(context.run, context.ledger, visit) {
         Move::Stay => {}
         Move::Wait(wait) => context.run.jobs[visit.job].wait_for(wait),
         Move::Fail(failure) => ending::fail(&mut context.job(visit.job), failure),
         Move::BeginMaintenance => {
-            admission::try_to_begin(context, visit.job, flows);
+            admission::try_to_begin(context, visit);
             if context.run.jobs[visit.job].holds_lock() {
                 stages::drive(&mut context.job(visit.job), None);
             }
         }
-        Move::Approach => approach(context, visit, flows),
+        Move::Approach => approach(context, visit),
         Move::ApproachAfterFailure(cause) => {
             if runs_after_failure(context, visit) {
-                approach(context, visit, flows);
+                approach(context, visit);
             } else {
                 // A stage that would be skipped must not count as passed.
                 let failure = blocked_by(context.run, cause);
@@ -86,7 +86,7 @@ fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     {
         return Move::Wait(wait);
     }
-    if job.phase() == Phase::Pending && visit.kind == PassKind::AllJobs && run.origin.trigger.is_maintenance() {
+    if job.phase() == Phase::Pending && run.origin.trigger.is_maintenance() {
         return Move::BeginMaintenance;
     }
     if let Some(why) = &run.progress.stop_reason
@@ -106,14 +106,13 @@ fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     }
 }
 
-/// Chooses for a job that has no lock yet. It moves only in a pass of all jobs, and only at the stage that it has got
-/// to.
+/// Chooses for a job that has no lock yet. It moves only at the stage that it has got to.
 ///
 /// If something before it will never pass, the job is blocked, unless its `if` may ask to follow a failure. Then it
 /// waits until all before it is over, rollbacks included.
 fn choose_for_pending(run: &Run, visit: Visit) -> Move {
     let job = &run.jobs[visit.job];
-    let may_move = visit.kind == PassKind::AllJobs && job.current() == Some(visit.stage);
+    let may_move = job.current() == Some(visit.stage);
     match visit.before {
         Flow::Open => Move::Stay,
         Flow::Stopped(cause) if !may_follow_failure(job) || !after_failure::is_failure(run, cause) => {
@@ -226,7 +225,7 @@ fn runs_after_failure(context: &mut RunContext, visit: Visit) -> bool {
 }
 
 /// Runs a job that has no lock until a step needs one, then asks for the lock and goes on if it gets it.
-fn approach(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
+fn approach(context: &mut RunContext, visit: Visit) {
     let stopped = if has_entered(&context.run.jobs[visit.job], visit.stage) {
         stages::drive(&mut context.job(visit.job), None)
     } else {
@@ -236,7 +235,7 @@ fn approach(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
         enter_stage(context, visit)
     };
     if stopped == Stopped::ForLock {
-        admission::try_to_begin(context, visit.job, flows);
+        admission::try_to_begin(context, visit);
         stages::drive(&mut context.job(visit.job), None);
     }
 }

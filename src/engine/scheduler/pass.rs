@@ -1,14 +1,18 @@
-//! Walks one run's graph from its first node to its last, and moves the job of each stage on the way.
+//! Moves those of one run's jobs that are awake, visiting their stages in the order of the graph.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
 use crate::base::time::Time;
 use crate::engine::jobs::context::JobContext;
+use crate::engine::scheduler::agenda::Agenda;
+use crate::engine::scheduler::flows::Flow;
 use crate::engine::scheduler::next_move::Visit;
-use crate::engine::scheduler::pools::Pools;
-use crate::engine::scheduler::{barriers, needless_gates, next_move};
-use crate::engine::{Command, Job, Ledger, Marks, NodeKind, Phase, ReleaseId, Run, StageRun};
-use crate::model::plan::Fingerprint;
+use crate::engine::scheduler::run_agenda::RunAgenda;
+use crate::engine::scheduler::{barriers, needless_gates, next_move, pools};
+use crate::engine::{Command, Job, JobId, Ledger, NodeKind, Phase, Run, Wait};
+
+/// What each job that has been looked at during an event waited for before it.
+pub type EarlierWaits = BTreeMap<JobId, Option<Wait>>;
 
 /// One run, with everything that moving its jobs may touch.
 pub struct RunContext<'a> {
@@ -16,139 +20,96 @@ pub struct RunContext<'a> {
     pub run: &'a mut Run,
     pub ledger: &'a mut Ledger,
     pub commands: &'a mut Vec<Command>,
+    pub agenda: &'a mut Agenda,
+    pub earlier_waits: &'a mut EarlierWaits,
+    /// The jobs that may have changed since the agenda was last updated.
+    pub changed_jobs: Vec<usize>,
 }
 
 impl RunContext<'_> {
     /// Narrows the context to one job.
     pub fn job(&mut self, index: usize) -> JobContext<'_> {
+        let id = JobId { run: self.run.id, index };
+        self.earlier_waits.entry(id).or_insert_with(|| self.run.jobs[index].waiting.clone());
+        if self.changed_jobs.last() != Some(&index) {
+            self.changed_jobs.push(index);
+        }
         JobContext::new(self.run, index, self.now, self.ledger, self.commands)
     }
+
+    pub fn run_agenda(&mut self) -> &mut RunAgenda {
+        self.agenda.run_mut(self.run.id)
+    }
+
+    fn update_agenda(&mut self) {
+        self.agenda.update(self.run, &self.changed_jobs, &self.ledger.marks);
+        self.changed_jobs.clear();
+    }
 }
 
-/// Which jobs a pass may move forward.
+/// Which jobs a pass moves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PassKind {
-    /// Only the jobs that have begun. A pending job may still be ended in such a pass, but does not start.
-    LockHoldersOnly,
-    AllJobs,
+    LockHolders,
+    OtherJobs,
 }
 
-/// How a node stands for those that wait for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
-    /// It has not passed yet, and still may.
-    Open,
-    Passed,
-    /// It will never pass, because of the node given.
-    Stopped(usize),
-}
-
-/// Visits each node of a run once, and moves its job. Returns whether any job has moved in a way that may let others
-/// move, in which case the caller has to walk again.
-///
-/// `promotions` has the fingerprints of the promotions, in any run, that had not ended when the pass began.
-pub fn walk(context: &mut RunContext, kind: PassKind, promotions: &HashSet<Fingerprint>) -> bool {
-    let pools = Pools::of(context.run);
-    let earlier_milestones = milestones(context.run, &pools);
-    for job in &mut context.run.jobs {
-        // What each job waits for is found anew, so that no reason outlives its cause.
-        if job.holds_lock() || kind == PassKind::AllJobs {
-            job.waiting = None;
-        }
+impl PassKind {
+    pub fn includes(self, job: &Job) -> bool {
+        job.holds_lock() == (self == Self::LockHolders)
     }
-    needless_gates::skip(context);
-
-    // Both have an entry for each node so far. A node is at rest if it and all before it are over, rollbacks included.
-    let mut flows: Vec<Flow> = Vec::new();
-    let mut at_rest: Vec<bool> = Vec::new();
-    for node in 0..context.run.nodes.len() {
-        let after = &context.run.nodes[node].after;
-        let before = combine(after, &flows);
-        let mut is_at_rest = after.iter().all(|earlier| at_rest[*earlier]);
-        if let NodeKind::Stage { job, index: stage } = context.run.nodes[node].kind {
-            let may_enter = pools.apply(context, node);
-            next_move::move_job(context, Visit { job, stage, kind, before, is_at_rest, may_enter }, &flows);
-            is_at_rest &= is_stage_at_rest(context.run, job, stage);
-        }
-        at_rest.push(is_at_rest);
-        flows.push(match before {
-            Flow::Stopped(_) => before,
-            _ => flow_of(context.run, node, &context.ledger.marks, promotions).unwrap_or(before),
-        });
-    }
-    barriers::open(context) || milestones(context.run, &pools) != earlier_milestones
 }
 
-/// Tells how things stand for a node that waits for all of `nodes`.
-fn combine(nodes: &[usize], flows: &[Flow]) -> Flow {
-    let mut combined = Flow::Passed;
+/// Moves the jobs of one kind that are awake, and returns whether there were any. Those that this wakes are left for
+/// the next pass.
+pub fn walk(context: &mut RunContext, kind: PassKind) -> bool {
+    let jobs = context.agenda.run_mut(context.run.id).take_awake(context.run, kind);
+    if jobs.is_empty() {
+        return false;
+    }
+    let mut nodes = Vec::new();
+    for index in jobs {
+        forget_wait(context, index);
+        nodes.extend(&context.run.jobs[index].work.nodes);
+    }
+    nodes.sort_unstable();
+
+    if context.run_agenda().take_needless_gates_check() {
+        needless_gates::skip(context);
+        context.update_agenda();
+    }
     for node in nodes {
-        match flows[*node] {
-            stopped @ Flow::Stopped(_) => return stopped,
-            Flow::Open => combined = Flow::Open,
-            Flow::Passed => {}
-        }
+        visit(context, node);
+        context.update_agenda();
     }
-    combined
+    if context.run_agenda().has_barriers() {
+        barriers::open(context);
+        context.update_agenda();
+    }
+    true
 }
 
-/// Tells how a node stands by its own work. Returns `None` if it has done its part, and so stands as the nodes before
-/// it do.
-///
-/// A release that was rolled back during the run stops its node, even though the node had passed.
-fn flow_of(run: &Run, node: usize, marks: &Marks, promotions: &HashSet<Fingerprint>) -> Option<Flow> {
-    let stopped = Some(Flow::Stopped(node));
-    let is_revoked = |release: Option<ReleaseId>| release.is_some_and(|id| run.progress.revoked.contains(&id));
-    match &run.nodes[node].kind {
-        NodeKind::Proved { proof, .. } if is_revoked(proof.release) => stopped,
-        NodeKind::Join | NodeKind::Proved { .. } => None,
-        NodeKind::Awaited { fingerprint, .. } if promotions.contains(fingerprint) => Some(Flow::Open),
-        NodeKind::Awaited { target, fingerprint } => {
-            let mark = marks.get(&run.origin.mark_key(Some(target)));
-            if mark.is_some_and(|mark| mark.proves(*fingerprint)) { None } else { stopped }
-        }
-        NodeKind::Stage { job, index } => {
-            let job = &run.jobs[*job];
-            match job.phase() {
-                _ if is_revoked(job.release_id()) => stopped,
-                Phase::Ended(outcome) if outcome.passed() => None,
-                Phase::Ended(_) | Phase::Undoing => stopped,
-                _ if job.stages.get(*index).is_some_and(StageRun::passed) => None,
-                Phase::Pending | Phase::Active => Some(Flow::Open),
-            }
-        }
+/// What a job waits for is found anew in each pass, so that no reason outlives its cause.
+fn forget_wait(context: &mut RunContext, index: usize) {
+    let id = JobId { run: context.run.id, index };
+    let job = &mut context.run.jobs[index];
+    context.earlier_waits.entry(id).or_insert(job.waiting.take());
+    if let Some(target) = &job.work.target {
+        context.ledger.locks.remove_contender(target, id);
     }
 }
 
-/// Tells whether a stage is over, and no rollback of its job is under way or due.
-fn is_stage_at_rest(run: &Run, job: usize, stage: usize) -> bool {
-    let job = &run.jobs[job];
-    let has_passed = job.phase() != Phase::Undoing && job.stages.get(stage).is_some_and(StageRun::passed);
-    (job.outcome().is_some() || has_passed) && !run.has_yet_to_unwind(job)
-}
-
-/// The changes in a job that may matter to nodes which the walk has already left behind.
-#[derive(PartialEq)]
-struct Milestones {
-    is_undoing: bool,
-    /// Whether its outcome is settled, and only pruning or the stages that follow a failure are left.
-    has_pending_outcome: bool,
-    is_stopping: bool,
-    has_ended: bool,
-    /// How many stages it has. Rolling back and pruning add some.
-    stages: usize,
-    /// Counted only in a run with pools, where a stage that passes makes room for another.
-    passed_stages: usize,
-}
-
-fn milestones(run: &Run, pools: &Pools) -> Vec<Milestones> {
-    let of_job = |job: &Job| Milestones {
-        is_undoing: job.undo.is_some(),
-        has_pending_outcome: job.pending_outcome.is_some(),
-        is_stopping: job.stopping.is_some(),
-        has_ended: job.outcome().is_some(),
-        stages: job.stages.len(),
-        passed_stages: if pools.is_empty() { 0 } else { job.stages.iter().filter(|stage| stage.passed()).count() },
-    };
-    run.jobs.iter().map(of_job).collect()
+fn visit(context: &mut RunContext, node: usize) {
+    let NodeKind::Stage { job, index: stage } = context.run.nodes[node].kind else { return };
+    context.changed_jobs.push(job);
+    if stage == 0 {
+        // The job asks again if it still wants a slot. Until here, its claim has kept its place.
+        context.ledger.slots.withdraw_claims(JobId { run: context.run.id, index: job });
+    }
+    let before = context.run_agenda().flows().before(node);
+    let may_enter = pools::apply(context, node);
+    next_move::move_job(context, Visit { job, stage, before: before.flow, is_at_rest: before.is_at_rest, may_enter });
+    if matches!(before.flow, Flow::Stopped(_)) && context.run.jobs[job].phase() == Phase::Pending {
+        context.run_agenda().note_wait_after_failure(job);
+    }
 }

@@ -7,79 +7,129 @@ use crate::engine::jobs::ending;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::scheduler::pass::RunContext;
 use crate::engine::{Job, NodeKind, Outcome, Phase, Run, StageStatus};
+use crate::model::plan::Pool;
 
-/// How each of a run's pools stood when a pass began, by its id.
+/// How each of a run's pools stands, by its id.
+#[derive(Debug, Default)]
 pub struct Pools(BTreeMap<usize, PoolState>);
 
-#[derive(Default)]
+/// A stage of a run: the index of its job, and its position in that job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct StageId {
+    job: usize,
+    stage: usize,
+}
+
+#[derive(Debug, Default)]
 struct PoolState {
-    /// The members that have a stage left to pass, by their numbers within the group.
-    unfinished: BTreeSet<usize>,
-    /// When its first stage started. The group's `timeout` counts from then.
+    /// The stages that each member has left to pass, by its number within the group.
+    unfinished: BTreeMap<usize, BTreeSet<StageId>>,
+    /// When each stage started. It is kept only if the group has a `timeout`.
+    starts: BTreeMap<StageId, Time>,
+    /// The earliest of those. The group's `timeout` counts from then.
     started: Option<Time>,
-    /// The name of the first stage that has failed.
-    failed: Option<String>,
+    failed: BTreeSet<StageId>,
 }
 
 impl Pools {
-    pub fn of(run: &Run) -> Self {
-        let mut pools = BTreeMap::<usize, PoolState>::new();
-        for constrained in run.constrained_stages() {
-            let job = &run.jobs[constrained.job];
-            let stage = &job.stages[constrained.stage];
-            let has_failed = stage.status == StageStatus::Failed
-                && (job.phase() == Phase::Undoing || job.outcome().is_some_and(Outcome::is_fault));
-            for pool in &constrained.constraints.pools {
-                let state = pools.entry(pool.id).or_default();
-                if !stage.passed() && job.outcome().is_none() {
-                    state.unfinished.insert(pool.member);
-                }
-                state.started = earliest(state.started, stage.started);
-                if has_failed && state.failed.is_none() {
-                    state.failed = Some(job.work.spec.stages[constrained.stage].name.clone());
+    /// Takes in how a job's stages stand. Returns the jobs to which their pools may now say something else.
+    pub fn update(&mut self, run: &Run, job: usize) -> Vec<usize> {
+        let mut concerned = Vec::new();
+        for (stage, node) in run.jobs[job].work.nodes.iter().enumerate() {
+            let id = StageId { job, stage };
+            for pool in &run.nodes[*node].constraints.pools {
+                let state = self.0.entry(pool.id).or_default();
+                let has_member_finished = state.update_unfinished(pool, id, &run.jobs[job]);
+                let has_new_start = state.update_start(pool, id, &run.jobs[job]);
+                let has_first_failure = state.update_failed(id, &run.jobs[job]);
+                if has_new_start || has_first_failure && pool.pace.fail_fast {
+                    concerned.extend(state.unfinished.values().flatten().map(|stage| stage.job));
+                } else if has_member_finished && let Some(most) = pool.pace.max_parallel {
+                    let let_in = state.unfinished.values().nth(most - 1);
+                    concerned.extend(let_in.into_iter().flatten().map(|stage| stage.job));
                 }
             }
         }
-        Self(pools)
+        concerned
     }
+}
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Stops a node's stage if one of its pools fails fast, and else gives it their time limit. Returns whether the
-    /// stage may be entered.
-    pub fn apply(&self, context: &mut RunContext, node: usize) -> bool {
-        let NodeKind::Stage { job, index: stage } = context.run.nodes[node].kind else { return true };
-        let mut may_enter = true;
-        let mut limit = None;
-        for pool in &context.run.nodes[node].constraints.pools {
-            let Some(state) = self.0.get(&pool.id) else { continue };
-            if pool.pace.fail_fast
-                && let Some(failed) = &state.failed
-                && can_be_stopped(&context.run.jobs[job], stage)
-            {
-                ending::fail(
-                    &mut context.job(job),
-                    Failure::cancelled(format!("stopped, as the stage `{failed}` failed")),
-                );
-                return false;
-            }
-            if let Some(most) = pool.pace.max_parallel {
-                // A member may start while fewer than `most` of those before it are unfinished. Members thus start in
-                // their order, so none waits for one that waits for it.
-                may_enter &= state.unfinished.range(..pool.member).nth(most - 1).is_none();
-            }
-            let end = pool.timeout.map(|timeout| state.started.unwrap_or(context.now).plus(timeout.0));
-            limit = earliest(limit, end);
+impl PoolState {
+    /// Returns whether the stage was the last that its member had left.
+    fn update_unfinished(&mut self, pool: &Pool, id: StageId, job: &Job) -> bool {
+        if !job.stages[id.stage].passed() && job.outcome().is_none() {
+            self.unfinished.entry(pool.member).or_default().insert(id);
+            return false;
         }
-        if let Some(stage) = context.run.jobs[job].stages.get_mut(stage)
-            && stage.started.is_none()
+        let Some(stages) = self.unfinished.get_mut(&pool.member) else { return false };
+        stages.remove(&id);
+        if !stages.is_empty() {
+            return false;
+        }
+        self.unfinished.remove(&pool.member);
+        true
+    }
+
+    /// Returns whether the group's `timeout` now counts from another time.
+    fn update_start(&mut self, pool: &Pool, id: StageId, job: &Job) -> bool {
+        let start = job.stages[id.stage].started;
+        if pool.timeout.is_none() || self.starts.get(&id).copied() == start {
+            return false;
+        }
+        let earlier_start = match start {
+            Some(start) => self.starts.insert(id, start),
+            None => self.starts.remove(&id),
+        };
+        let old = self.started;
+        // A stage's time starts again when a person retries one of its steps, or after an outage.
+        self.started = if earlier_start.is_some() { self.starts.values().min().copied() } else { earliest(old, start) };
+        self.started != old
+    }
+
+    /// Returns whether the stage has just become the only one that has failed.
+    fn update_failed(&mut self, id: StageId, job: &Job) -> bool {
+        let has_failed = job.stages[id.stage].status == StageStatus::Failed
+            && (job.phase() == Phase::Undoing || job.outcome().is_some_and(Outcome::is_fault));
+        if !has_failed {
+            self.failed.remove(&id);
+            return false;
+        }
+        self.failed.insert(id) && self.failed.len() == 1
+    }
+}
+
+/// Stops a node's stage if one of its pools fails fast, and else gives it their time limit. Returns whether the stage
+/// may be entered.
+pub fn apply(context: &mut RunContext, node: usize) -> bool {
+    let NodeKind::Stage { job, index: stage } = context.run.nodes[node].kind else { return true };
+    let pools = context.agenda.run(context.run.id).pools();
+    let mut may_enter = true;
+    let mut limit = None;
+    for pool in &context.run.nodes[node].constraints.pools {
+        let Some(state) = pools.0.get(&pool.id) else { continue };
+        if pool.pace.fail_fast
+            && let Some(failed) = state.failed.first()
+            && can_be_stopped(&context.run.jobs[job], stage)
         {
-            stage.limit = limit;
+            let name = &context.run.jobs[failed.job].work.spec.stages[failed.stage].name;
+            let failure = Failure::cancelled(format!("stopped, as the stage `{name}` failed"));
+            ending::fail(&mut context.job(job), failure);
+            return false;
         }
-        may_enter
+        if let Some(most) = pool.pace.max_parallel {
+            // A member may start while fewer than `most` of those before it are unfinished. Members thus start in
+            // their order, so none waits for one that waits for it.
+            may_enter &= state.unfinished.range(..pool.member).nth(most - 1).is_none();
+        }
+        let end = pool.timeout.map(|timeout| state.started.unwrap_or(context.now).plus(timeout.0));
+        limit = earliest(limit, end);
     }
+    if let Some(stage) = context.run.jobs[job].stages.get_mut(stage)
+        && stage.started.is_none()
+    {
+        stage.limit = limit;
+    }
+    may_enter
 }
 
 /// Tells whether a stage has yet to end, and its job is not stopping, rolling back or pruning already.

@@ -21,10 +21,10 @@ struct TicketId {
 
 /// Goes through every queue, and grants the tickets that there is room for.
 ///
-/// Returns whether any ticket has been granted, has cancelled older work, or has begun or ceased to give way.
+/// Returns whether any ticket has been dropped or granted, has cancelled older work, or has begun or ceased to give
+/// way.
 pub fn grant(context: &mut EventContext) -> bool {
-    drop_unwanted_tickets(context.state);
-    let mut has_changed = false;
+    let mut has_changed = drop_unwanted_tickets(context.state);
     for mut queue in tickets_by_key(context.state).into_values() {
         queue.sort_by_key(|id| {
             let ticket = ticket(context.state, *id);
@@ -37,14 +37,19 @@ pub fn grant(context: &mut EventContext) -> bool {
     has_changed
 }
 
-fn drop_unwanted_tickets(state: &mut State) {
+/// Returns whether there were any.
+fn drop_unwanted_tickets(state: &mut State) -> bool {
+    let mut has_dropped_any = false;
     for run in state.runs.values_mut() {
         let before = run.progress.tickets.len();
         run.progress.tickets.retain(|ticket| ticket.is_wanted(&run.jobs));
         if run.progress.tickets.len() < before {
             state.ledger.changes.runs.insert(run.id);
+            state.agenda.wake_run(run.id);
+            has_dropped_any = true;
         }
     }
+    has_dropped_any
 }
 
 fn tickets_by_key(state: &State) -> BTreeMap<String, Vec<TicketId>> {

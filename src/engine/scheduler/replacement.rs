@@ -3,6 +3,8 @@
 //! The engine never stops such a rollout. It asks the step to give way, and the step does so only while it has nothing
 //! under way but the wait. So no script, hook or other program is cut short, however late the request arrives.
 
+use std::collections::BTreeSet;
+
 use crate::engine::dispatch::EventContext;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::ending;
@@ -47,7 +49,10 @@ pub fn ask_to_give_way(context: &mut EventContext) {
 /// Lists the attempts whose successor is no longer the one on their record, each with the new one.
 fn changed_requests(state: &State) -> Vec<(AttemptId, Option<Successor>)> {
     let mut changes = Vec::new();
-    for (id, job) in state.jobs().filter(|(_, job)| job.holds_lock()) {
+    let mut holders: BTreeSet<JobId> = state.agenda.asked_to_give_way().collect();
+    holders.extend(state.ledger.locks.contested_holders());
+    for id in holders {
+        let job = state.job(id);
         // A daemon that is stopping would not start the successor.
         let wanted = if state.ledger.slots.is_closed() { None } else { successor::find(state, id) };
         let rollout = if wanted.is_some() { successor::lone_rollout(job) } else { None };
@@ -87,6 +92,7 @@ fn pass_on_versions(state: &mut State, from: JobId, to: JobId) {
     if run.origin.keeps_versions && job.inherited.is_empty() {
         job.inherited = pins;
         state.ledger.changes.jobs.insert(to);
+        state.agenda.wake(to);
     }
 }
 

@@ -5,7 +5,7 @@ use crate::engine::gates::clearance;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::deadlines;
 use crate::engine::jobs::failure::Failure;
-use crate::engine::ledger::slots::{Priority, Slots};
+use crate::engine::ledger::slots::Claim;
 use crate::engine::releases::lifecycle;
 use crate::engine::steps::step_tree::Progress;
 use crate::engine::steps::transitions;
@@ -54,7 +54,7 @@ pub fn launch(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Prog
     if is_gated && !clearance::request(context).map_err(Failure::of_stage)? {
         return Ok(Progress::None);
     }
-    if !has_room(&context.ledger.slots, context.job.role(at), &placement) {
+    if !claim_room(context, at, &placement) {
         return Ok(Progress::None);
     }
 
@@ -113,9 +113,13 @@ fn occupies(step: &Step, occupancy: Occupancy) -> bool {
 
 /// Tells whether the limit on running scripts lets an attempt start. Only a deployment's own steps queue for a slot,
 /// and nothing starts while the daemon is starting or stopping.
-fn has_room(slots: &Slots, role: Role, placement: &Placement) -> bool {
-    let priority = if role == Role::Deploy { Priority::Deployment } else { Priority::Recovery };
-    if placement.takes_slot { slots.has_room_for(priority) } else { !slots.is_closed() }
+fn claim_room(context: &mut JobContext, at: StepRef, placement: &Placement) -> bool {
+    let stage = &context.job.stages[at.stage];
+    if !placement.takes_slot || stage.role != Role::Deploy {
+        return !context.ledger.slots.is_closed();
+    }
+    let is_in_loop = stage.around(at.index).any(|index| stage.steps[index].shape == Shape::Loop);
+    context.ledger.slots.claim(context.id, if is_in_loop { Claim::Iteration } else { Claim::NextStep })
 }
 
 /// Returns the step's deadline, or fails if that has passed.
@@ -164,7 +168,7 @@ fn start_attempt(context: &mut JobContext, at: StepRef, step: &Step, placement: 
         record.message = None;
     }
     if placement.takes_slot {
-        context.ledger.slots.occupy();
+        context.ledger.slots.occupy(context.id.run);
     }
     let launch = Launch::of(context.id, context.job, at, context.origin, context.ledger);
     context.commands.push(Command::Start(launch.into()));

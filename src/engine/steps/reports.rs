@@ -20,7 +20,7 @@ use crate::model::entities::{Action, FailureKind, Step};
 pub fn record(context: &mut JobContext, at: StepRef, report: Report) {
     let Some(record) = context.job.find_attempt(at) else { return };
     if record.takes_slot() {
-        context.ledger.slots.vacate();
+        context.ledger.slots.vacate(context.id.run);
     }
     stalls::set_stall(context, at, None);
     let result = take_report(context, at, report);

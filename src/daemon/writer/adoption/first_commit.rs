@@ -62,6 +62,7 @@ pub(super) fn begin(transaction: &mut Transaction, start: FirstStart) -> Result<
         transaction.decide(recorded);
     }
     transaction.daemon.state.ledger.doubts_chosen_targets = true;
+    transaction.daemon.state.note_new_rules();
     transaction.daemon.store.settings().set(DOUBTS_CHOSEN_TARGETS, &true)?;
     uncover(transaction, FirstCommit { start, ..FirstCommit::default() }, Tip::First)
 }
