@@ -4,6 +4,7 @@ use std::sync::mpsc::Sender;
 
 use super::adoption::Adoptions;
 use super::authors::{AuthorFinder, Differences};
+use super::backlog::Backlog;
 use super::drift::DriftController;
 use super::message::{Answer, ChoreContext, Message, Request};
 use super::repositories::{OtherRepositories, Source, WatchedRepository};
@@ -38,6 +39,7 @@ pub(super) struct Controllers {
     is_fenced: bool,
     schedules: Schedules,
     promotions: Promotions,
+    backlog: Backlog,
     artifacts: ArtifactTriggers,
     webhooks: Webhooks,
     drift: DriftController,
@@ -56,6 +58,7 @@ impl Controllers {
             is_fenced: false,
             schedules: Schedules::default(),
             promotions: Promotions::default(),
+            backlog: Backlog::default(),
             artifacts: ArtifactTriggers::default(),
             webhooks: Webhooks::new(handle.secret_store.clone()),
             drift: DriftController::default(),
@@ -83,6 +86,9 @@ impl Controllers {
             self.save(&mut transaction)?;
             if transaction.are_tips_current() && !self.is_fenced {
                 self.fire_triggers(&mut transaction)?;
+            } else {
+                // The triggers look at every target once they may fire again.
+                self.backlog.clear();
             }
             transaction.commit()
         });
@@ -108,10 +114,16 @@ impl Controllers {
     ///
     /// Each round's runs may end at once, or free a target, and so ask for another round.
     fn fire_triggers(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
+        // A vote must not find such a promotion still waiting, so this is never put off.
+        if self.backlog.due().is_some() && Promotions::withdraw_outdated(transaction) {
+            self.save(transaction)?;
+        }
         for _ in 0..MOST_ROUNDS {
-            if !transaction.take_reconcile_request() {
+            let is_backlog_due = self.backlog.is_due(&transaction.daemon.state, transaction.daemon.now);
+            if !transaction.take_reconcile_request() && !is_backlog_due {
                 break;
             }
+            self.backlog.clear();
             pushes::reconcile(transaction, self.repository.watched_refs())?;
             Promotions::withdraw_outdated(transaction);
             transaction.decide(Event::Tick);
@@ -134,8 +146,8 @@ impl Controllers {
     fn save(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
         self.author_finder().find_for_new_approvals(transaction);
         let changes = transaction.daemon.state.take_changes();
-        self.drift.forget_changed_targets(&transaction.daemon.state, &changes);
-        transaction.save(&changes)
+        self.drift.forget_changed_targets(transaction.daemon, &changes);
+        transaction.save(&changes, &mut self.backlog)
     }
 
     /// Acts on the engine's timeouts and the soak times that have passed.
@@ -299,7 +311,8 @@ impl Controllers {
 
     pub fn update_drift_watches(&mut self, daemon: &mut DaemonState, has_new_tip: bool) {
         // A new tip may bring other drift policies and health checks.
-        if has_new_tip || self.drift.has_stale_watches() {
+        let may_wait = self.backlog.due().is_some() && !self.drift.has_stale_scripts();
+        if has_new_tip || self.drift.has_stale_watches() && !may_wait {
             self.drift.update_watches(daemon);
         }
     }
@@ -310,9 +323,11 @@ impl Controllers {
         self.adoptions.forget_uncommitted();
     }
 
-    /// Returns when the next schedule, promotion or look falls due.
+    /// Returns when the next schedule, promotion or look falls due, or the work that has been put off.
     pub fn next_deadline(&self) -> Option<Time> {
-        [self.schedules.next_due(), self.promotions.next_due(), self.adoptions.next_due()].into_iter().flatten().min()
+        let times =
+            [self.schedules.next_due(), self.promotions.next_due(), self.adoptions.next_due(), self.backlog.due()];
+        times.into_iter().flatten().min()
     }
 
     pub fn has_source_answered(&self) -> bool {

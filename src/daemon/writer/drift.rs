@@ -15,7 +15,7 @@ use crate::daemon::notifications::activity::changed_jobs;
 use crate::daemon::notifications::content::{self, Alert, Notification};
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
-use crate::engine::{Changes, Event, Ledger, Release, State, TargetState, version_probe, with_current_secrets};
+use crate::engine::{Changes, Event, Ledger, Release, TargetState, version_probe, with_current_secrets};
 use crate::model::catalog::TargetId;
 use crate::model::entities::DriftPolicy;
 use crate::model::plan::ObserveScript;
@@ -39,6 +39,8 @@ pub(super) struct DriftController {
     heals: HashMap<TargetId, HealStreak>,
     /// Whether a target has been worked on since the watcher last got its list.
     has_stale_watches: bool,
+    /// Whether one of those targets is watched by a script, which must not go on running beside that work.
+    has_stale_scripts: bool,
 }
 
 /// The heals that a target has had in a row.
@@ -77,29 +79,37 @@ impl DriftController {
         self.has_stale_watches
     }
 
+    pub fn has_stale_scripts(&self) -> bool {
+        self.has_stale_scripts
+    }
+
     /// Drops what is known of the targets that a job has been at work on.
-    pub fn forget_changed_targets(&mut self, state: &State, changes: &Changes) {
-        for (_, job) in changed_jobs(state, changes) {
+    pub fn forget_changed_targets(&mut self, daemon: &mut DaemonState, changes: &Changes) {
+        for (_, job) in changed_jobs(&daemon.state, changes) {
             if let Some(target) = &job.work.target
                 && job.started.is_some()
             {
                 self.forget(target);
+                daemon.drift.remove(target);
             }
         }
         for release in changes.releases.values() {
             self.forget(&release.target);
+            daemon.drift.remove(&release.target);
         }
     }
 
     fn forget(&mut self, target: &TargetId) {
         self.watch_numbers.remove(target);
         self.has_stale_watches = true;
+        self.has_stale_scripts |= self.scripts.contains_key(target);
     }
 
     /// Tells the watcher which releases to compare from now on.
     pub fn update_watches(&mut self, daemon: &mut DaemonState) {
         let Some(watcher) = &self.watcher else { return };
         self.has_stale_watches = false;
+        self.has_stale_scripts = false;
 
         let ledger = &daemon.state.ledger;
         let earlier_numbers = std::mem::take(&mut self.watch_numbers);

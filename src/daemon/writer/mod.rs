@@ -7,6 +7,7 @@
 mod actions;
 mod adoption;
 mod authors;
+mod backlog;
 mod controllers;
 mod drift;
 mod executor;

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backlog::{self, Backlog};
 use super::record::RecordEffects;
 use crate::base::time::Time;
-use crate::daemon::notifications::activity::ActivityLog;
+use crate::daemon::notifications::activity::{ActivityLog, changed_jobs};
 use crate::daemon::notifications::content::{self, Notification};
 use crate::daemon::notifications::outbox::Outbox;
 use crate::daemon::queries::DaemonState;
@@ -230,9 +231,14 @@ impl<'a> Transaction<'a> {
     }
 
     /// Writes what the engine has changed to the store, with its audit entries and notifications.
-    pub fn save(&mut self, changes: &Changes) -> Result<(), StoreError> {
+    pub fn save(&mut self, changes: &Changes, backlog: &mut Backlog) -> Result<(), StoreError> {
         self.effects.activity.record_changes(&self.daemon.state, changes, self.daemon.now);
-        self.needs_reconciling |= calls_for_reconciling(&self.daemon.state, changes);
+        for run in runs_to_reconcile_after(&self.daemon.state, changes) {
+            match backlog::delay_for(&self.daemon.state, run) {
+                Some(delay) => backlog.put_off(self.daemon.now.plus(delay)),
+                None => self.needs_reconciling = true,
+            }
+        }
         self.effects.has_failed_run |=
             changes.ended.values().any(|run| !matches!(run.status(), RunStatus::Succeeded | RunStatus::Superseded));
         self.changed_services.extend(changes.targets.iter().map(|target| target.service.clone()));
@@ -252,14 +258,18 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// Tells whether a job has ended, or has begun a wait that newer work could cut short.
-fn calls_for_reconciling(state: &State, changes: &Changes) -> bool {
-    crate::daemon::notifications::activity::changed_jobs(state, changes).any(|(id, job)| {
+/// Lists the runs in which a job has ended, or has begun a wait that newer work could cut short.
+fn runs_to_reconcile_after(state: &State, changes: &Changes) -> BTreeSet<RunId> {
+    let mut runs = BTreeSet::new();
+    for (id, job) in changed_jobs(state, changes) {
         let has_begun_waiting = job.waiting.is_some() && changes.waits.contains(&id);
         // A commit that came meanwhile may have made the question, or the next try, needless.
         let may_be_needless = has_begun_waiting && job.holds_lock() && job.can_be_superseded();
-        may_be_needless || job.outcome().is_some()
-    })
+        if may_be_needless || job.outcome().is_some() {
+            runs.insert(id.run);
+        }
+    }
+    runs
 }
 
 /// Tells whether a mark's pipeline still deploys the mark's target.

@@ -186,6 +186,9 @@ impl Adoptions {
     fn due_looks(&mut self, daemon: &DaemonState) -> Vec<Look> {
         let ledger = &daemon.state.ledger;
         self.attempts.retain(|target, _| ledger.looks.contains(target));
+        if ledger.looks.is_empty() {
+            return Vec::new();
+        }
         let planned = PlannedJobs::at_tips(daemon);
         let mut looks = Vec::new();
         for target in ledger.looks.targets() {

@@ -15,13 +15,18 @@ impl Promotions {
         self.next_due
     }
 
-    /// Withdraws the waiting promotions that their source no longer supports.
-    pub fn withdraw_outdated(transaction: &mut Transaction) {
-        let Some(context) = transaction.daemon.context() else { return };
+    /// Withdraws the waiting promotions that their source no longer supports. Returns whether there were any.
+    pub fn withdraw_outdated(transaction: &mut Transaction) -> bool {
+        if !transaction.daemon.state.has_unfinished_promotions() {
+            return false;
+        }
+        let Some(context) = transaction.daemon.context() else { return false };
         let outdated = trigger::outdated_promotions(context, |service: &str| transaction.may_have_changed(service));
+        let has_found_any = !outdated.is_empty();
         for (job, reason) in outdated {
             transaction.decide(Event::Withdraw(vec![job], reason));
         }
+        has_found_any
     }
 
     /// Starts the automatic promotions that are owed by now, and notes when the next soak time ends.
