@@ -18,13 +18,14 @@ use crate::daemon::drift::Finding;
 use crate::daemon::git::{PinnedRefs, WatchedRefs};
 use crate::daemon::store::{RefRecord, Store, StoreError, recorded_settings};
 use crate::daemon::writer::{DOUBTS_CHOSEN_TARGETS, MAY_BE_BEHIND};
-use crate::engine::trigger::Context;
+use crate::engine::trigger::{Context, KnownSecrets, SuppliedSecrets};
 use crate::engine::{Ledger, Run, RunId, State, look_at_all_deployed};
 use crate::model::catalog::TargetId;
-use crate::model::entities::Kind;
+use crate::model::entities::{Kind, unscoped};
 use crate::model::plan::{DeploymentSpec, HealthChecksByRef, ObserveScripts, OtherRefs, Revision};
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
+use crate::system::secrets::{SecretStore, is_valid_id};
 
 /// What the daemon knows at one moment. Only the writer changes it; queries borrow the parts that they read.
 pub struct DaemonState {
@@ -42,6 +43,8 @@ pub struct DaemonState {
     pub problems: Vec<Diagnostic>,
     /// The result of each target's last drift check. It is not stored, so it is empty after a start.
     pub drift: BTreeMap<TargetId, Finding>,
+    /// `None` for a state that is only being read, with no daemon running on it.
+    pub secret_store: Option<SecretStore>,
 }
 
 /// What was being watched when refs were last seen.
@@ -72,6 +75,7 @@ impl DaemonState {
             source: None,
             problems: Vec::new(),
             drift: BTreeMap::new(),
+            secret_store: None,
         };
         loaded.reload()?;
         Ok(loaded)
@@ -192,7 +196,19 @@ impl DaemonState {
     /// Returns what triggers are decided against: the tip of the first branch, now.
     pub fn context(&self) -> Option<Context<'_>> {
         let (git_ref, tip) = self.first_tip()?;
-        Some(Context { state: &self.state, history: self, git_ref, tip, now: self.now })
+        Some(Context { state: &self.state, history: self, secrets: &self.secret_store, git_ref, tip, now: self.now })
+    }
+
+    /// Returns the ids that a run of `pipeline` at `revision` may give to its inputs of the type `secret`.
+    pub fn known_secrets<'a>(&'a self, revision: &'a Revision, pipeline: &'a str) -> KnownSecrets<'a> {
+        KnownSecrets { supplied: &self.secret_store, revision, pipeline }
+    }
+}
+
+impl SuppliedSecrets for Option<SecretStore> {
+    fn is_supplied(&self, id: &str) -> bool {
+        let id = unscoped(id);
+        is_valid_id(id) && self.as_ref().is_some_and(|secret_store| secret_store.is_supplied(id))
     }
 }
 

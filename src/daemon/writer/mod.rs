@@ -106,7 +106,8 @@ struct Settings {
 }
 
 impl Writer {
-    pub fn new(daemon: DaemonState, executor: Box<dyn Executor>, config: &Config, handle: Handle) -> Self {
+    pub fn new(mut daemon: DaemonState, executor: Box<dyn Executor>, config: &Config, handle: Handle) -> Self {
+        daemon.secret_store = Some(handle.secret_store.clone());
         Self {
             daemon,
             outbox: Outbox::new(handle.secret_store.clone(), config.public_url.clone(), config.source.location.clone()),

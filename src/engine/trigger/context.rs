@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::SuppliedSecrets;
 use crate::base::expr::Value;
 use crate::base::snapshot::{Objects, RefName};
 use crate::base::time::Time;
@@ -14,6 +15,7 @@ use crate::model::plan::{InputValues, Plan, Revision};
 pub struct Context<'a> {
     pub state: &'a State,
     pub history: &'a dyn History,
+    pub secrets: &'a dyn SuppliedSecrets,
     pub git_ref: &'a RefName,
     pub tip: &'a Revision,
     pub now: Time,

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::context::default_origin;
 use super::inputs::{accept_inputs, check_stages, input_set_values, missing_input, plan_for_inputs, require_inputs};
 use super::promotion::Demand;
-use super::{Assessment, Context, Leniency, Promoter, Refusal, Request, Requested, TargetStatus, find_plan};
+use super::{
+    Assessment, Context, KnownSecrets, Leniency, Promoter, Refusal, Request, Requested, TargetStatus, find_plan,
+};
 use crate::base::expr::{Template, Value};
 use crate::engine::{Origin, Run, Trigger, Wait};
 use crate::model::catalog::{TargetFilter, TargetId};
@@ -26,10 +28,16 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     let mut from_input_sets = input_set_values(context, written_plan, &request)?;
     from_input_sets.retain(|name, _| given_for(&request.inputs, name, is_declared).is_none());
     request.inputs.append(&mut from_input_sets);
+    let known_secrets = KnownSecrets { supplied: context.secrets, revision: context.tip, pipeline: written_plan.id() };
+    known_secrets.check(written_plan.inputs(), &request.inputs)?;
 
     // Inputs may choose the pipeline's targets or stages, and then it has to be planned again with their values.
     let shaped_plan =
         plan_for_inputs(context.tip, written_plan, &request.inputs, context.git_ref, context.history.objects())?;
+    if let Some(shaped_plan) = &shaped_plan {
+        // The targets that the inputs have chosen may declare more.
+        known_secrets.check(shaped_plan.inputs(), &request.inputs)?;
+    }
     let plan = shaped_plan.as_ref().unwrap_or(written_plan);
     check_stages(plan, &request)?;
     if let Some(name) = plan.pipeline.written.open.first() {

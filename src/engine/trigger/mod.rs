@@ -21,6 +21,7 @@ mod renames;
 mod request;
 mod retry;
 mod schedule;
+mod secret_inputs;
 
 pub use assessment::{Assessment, TargetStatus};
 pub use commands::{adopt_command, required_inputs, run_command};
@@ -35,3 +36,4 @@ pub use renames::{Planned, Renames, find_renames};
 pub use request::{Request, Requested, find_plan};
 pub use retry::retry;
 pub use schedule::{Cursors, DueSchedules, due};
+pub use secret_inputs::{KnownSecrets, SuppliedSecrets};

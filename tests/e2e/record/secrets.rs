@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::*;
-use crate::http::hook_status;
+use crate::dashboard::{Visit, proof};
+use crate::http::{answer, hook, hook_status};
 
 /// Puts a secret wherever a deployment can: a variable, a masked output, the release's folder, its log, and a failure.
 const LEAKY: &str = "#- api.yaml
@@ -86,6 +87,92 @@ fn without_an_age_key_nothing_encrypted_is_recorded_either() {
     let _daemon = serve(&sandbox, &options);
     assert_eq!(targets(&sandbox.settle()), ["api default paused 1"]);
     sandbox.belay_as(&token, &["status"]).failed();
+}
+
+/// Has an input of the type `secret` in each way that there is to declare one.
+const SECRET_INPUTS: &str = "#- api.yaml
+service: {name: api, artifacts: {primary: {image: shop/api, tag: '1'}}}
+#- ship.yaml
+pipeline:
+  on: {webhook: {inputs: {key: '${{ trigger.payload.key }}'}}}
+  inputs:
+    key: {type: secret}
+    listed: {type: secret, enum: [elsewhere]}
+    patterned: {type: secret, pattern: 'db-.*'}
+  service: api
+  stages:
+    - variables: [{name: hole, type: Secret, value: <+input>, default: filed}]
+      steps: [{env: {KEY: '${{ inputs.key }}'}, run: 'note ${#KEY}; [ ${#KEY} != 3 ]'}]
+#- ask.yaml
+pipeline:
+  inputs: {key: {type: secret, execution_input: true}}
+  stages: [{steps: [{env: {KEY: '${{ inputs.key }}'}, run: 'note ${#KEY}'}]}]
+#- set.yaml
+input_set: {name: remote, inputs: {patterned: db-of-a-delegate}}";
+
+fn with_secret_inputs() -> (Sandbox, Daemon) {
+    let sandbox = with_record(SECRET_INPUTS);
+    sandbox.shell_in("", "mkdir secrets; echo 12345 > secrets/filed; echo 123 > secrets/short");
+    let daemon = serve(&sandbox, &["--secrets-dir", &sandbox.text("secrets")]);
+    (sandbox, daemon)
+}
+
+#[test]
+fn a_value_in_place_of_a_secrets_id_is_refused_and_neither_shown_nor_stored() {
+    let (sandbox, daemon) = with_secret_inputs();
+    let admin = sandbox.read("state/token").trim().to_owned();
+    let login = [("authorization", &*format!("Bearer {admin}"))];
+    let visit = Visit::with(&sandbox, &admin);
+    let proof = proof(&visit.page("/"));
+    sandbox.belay(&["run", "ask"]).ok();
+
+    // The first could be an id, and the second could not.
+    for value in ["hunter-22", "hunter 22!"] {
+        let mut refusals = Vec::new();
+        for name in ["key", "listed", "patterned", "hole"] {
+            refusals.push(sandbox.belay(&["run", "ship", "--input", &format!("{name}={value}")]).failed());
+        }
+        let key = format!("key={value}");
+        refusals.push(sandbox.belay(&["input", "1", &key]).failed());
+        refusals.push(sandbox.belay(&["adopt", "api", "default", "--input", &key]).failed());
+        let (_, refusal) = hook(&sandbox, "pipelines/ship", &login, &format!(r#"{{"key": "{value}"}}"#));
+        refusals.push(refusal);
+        for (action, field) in [("run", ("pipeline", "ship")), ("input", ("run", "1"))] {
+            let fields = [field, ("input:key", value), ("proof", &proof)];
+            let (_, refusal) = answer(visit.post(&format!("/do/{action}"), &fields));
+            refusals.push(refusal);
+        }
+        for refusal in refusals {
+            assert_has(&refusal, "must be the id of a secret");
+            assert!(!refusal.contains("hunter"), "{refusal}");
+        }
+    }
+    assert_eq!(sandbox.statuses(), ["waiting"]);
+    assert_eq!(sandbox.verdicts(), ["rejected", "rejected"]);
+    recorded(&sandbox);
+    daemon.stop();
+    assert!(!all_objects(&sandbox).contains("hunter"));
+    assert_eq!(sandbox.shell_in("", "grep -rl hunter state daemon.log || true"), "");
+}
+
+#[test]
+fn a_secret_input_takes_an_id_that_the_daemon_has_or_that_the_repository_names() {
+    let (sandbox, _daemon) = with_secret_inputs();
+    sandbox.shell("echo 1234567 | belay secret encrypt committed > committed.yaml");
+    sandbox.deploy("");
+    for input in ["key=filed", "key=account.committed", "key=", "listed=elsewhere"] {
+        sandbox.belay(&["run", "ship", "--input", input, "--wait"]).ok();
+    }
+    sandbox.belay(&["run", "ship", "--input-set", "remote", "--wait"]).ok();
+    sandbox.belay(&["run", "ask"]).ok();
+    sandbox.belay(&["input", "6", "key=committed"]).ok();
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["5", "7", "0", "0", "0", "7"]);
+
+    // A retry would store its run's inputs once more, and an earlier belay may have let anything in.
+    sandbox.belay(&["run", "ship", "--input", "key=short", "--wait"]).failed();
+    sandbox.shell_in("", "rm secrets/short");
+    assert_has(&sandbox.belay(&["retry", "7"]).failed(), "must be the id of a secret");
 }
 
 #[test]

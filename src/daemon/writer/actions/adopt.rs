@@ -127,7 +127,9 @@ fn prepare(
             let at_commit = PlannedJobs::at(&git_ref, revision.clone()).candidate(&target, daemon.now);
             candidate = at_commit.ok_or_else(|| undeployable(short(&revision.commit.id)))?;
         }
-        let owner = format!("the pipeline `{}`", candidate.release.origin.pipeline);
+        let pipeline = &candidate.release.origin.pipeline;
+        daemon.known_secrets(&revision, pipeline).check(candidate.release.spec.declared_inputs(), &request.inputs)?;
+        let owner = format!("the pipeline `{pipeline}`");
         let inputs = accept_inputs(candidate.release.spec.declared_inputs(), &request.inputs, &owner)?;
         candidate = candidate.with_inputs(inputs);
         if let Some(version) = &request.version {

@@ -28,6 +28,8 @@ pub(super) fn give(
     }
     let declared =
         || run.jobs.iter().flat_map(|job| job.work.spec.declared_inputs()).filter(|(name, _)| awaited.contains(name));
+    let revision = transaction.daemon.revision(&run.origin.commit, &run.origin.git_ref)?;
+    transaction.daemon.known_secrets(&revision, &run.origin.pipeline).check(declared(), given)?;
     let values = accept_inputs(declared(), given, &format!("the waiting part of run {id}"))?;
     if values.is_empty()
         && let Some((name, _)) = declared().find(|(_, input)| input.needs_value())

@@ -51,6 +51,8 @@ fn propose(daemon: &DaemonState, id: RunId, who: &Principal) -> Result<Requested
         Some(plan) => plan,
         None => own_plan?,
     };
+    // The new run stores the inputs again, and belay 0.1 took any text for a secret's id.
+    daemon.known_secrets(&revision, pipeline).check(plan.inputs(), inputs)?;
     let is_undone = |release| !is_still_good(daemon, release);
     let has_left_git = |target: &TargetId| has_left_git(daemon, planned_then, target);
     Ok(trigger::retry(&daemon.state, plan, &run, who.name.clone(), is_undone, has_left_git)?)

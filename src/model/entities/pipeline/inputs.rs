@@ -96,6 +96,9 @@ pub enum InputError {
     Fixed,
     #[error("must be at most 64 KiB, with no NUL character")]
     TooLongOrHasNul,
+    /// This quotes nothing, as what was given may be the secret itself.
+    #[error("must be the id of a secret, and fit any `enum` or `pattern` that it has")]
+    NotASecretId,
     #[error("must be {expected}, not `{text}`")]
     WrongType { expected: &'static str, text: String },
     #[error("must be one of {}, not `{text}`", .choices.join(", "))]
@@ -167,6 +170,13 @@ impl Input {
     }
 
     fn check(&self, given: &Value) -> Result<Value, InputError> {
+        match self.check_type_and_limits(given) {
+            Err(_) if self.kind == InputType::Secret => Err(InputError::NotASecretId),
+            result => result,
+        }
+    }
+
+    fn check_type_and_limits(&self, given: &Value) -> Result<Value, InputError> {
         let text = text_of(given);
         if text.len() > MAX_VALUE_LENGTH || text.contains('\0') {
             return Err(InputError::TooLongOrHasNul);
