@@ -5,6 +5,7 @@ mod failures;
 mod flow;
 mod gates;
 mod harness;
+mod healing;
 mod late_health;
 mod made_up_kind;
 mod operator;

@@ -12,15 +12,16 @@ use crate::engine::rollback::{first_deployment, undoing};
 use crate::engine::steps::step_run::Stop;
 use crate::engine::steps::{failure_rules, transitions};
 use crate::engine::{
-    Hold, Job, JobEvent, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus,
+    Hold, Job, JobEvent, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger,
 };
 use crate::model::entities::{Decision, Step};
 
 /// Stops a job that cannot go on, because of a fault, a cancel or newer work.
 ///
 /// If attempts are running, this only tells them to stop and keeps the failure in [`Job::stopping`]. It is called again
-/// as each one reports. When none is left, one of three things happens:
+/// as each one reports. When none is left, one of four things happens:
 /// - A job whose outcome was settled already, as when it is pruning, ends with that outcome, and notes the failure.
+/// - A heal that other work has superseded just ends.
 /// - A job that was rolling back, healing or removing ends, and its target needs attention.
 /// - Any other job has its release closed, and rolls it back if that is called for.
 pub fn fail(context: &mut JobContext, failure: Failure) {
@@ -53,6 +54,8 @@ pub fn fail(context: &mut JobContext, failure: Failure) {
             _ => "then",
         };
         end_with_pending_outcome(context, pending, Some(format!("{lead} {}", failure.message)));
+    } else if context.origin.trigger == Trigger::Heal && failure.outcome == Outcome::Superseded {
+        end(context, Outcome::Superseded, Some(failure.message), None);
     } else if job.phase == Phase::Undoing
         && let Some(undo) = &job.undo
         && let Some(target) = &job.work.target

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::engine::dispatch::EventContext;
-use crate::engine::runs::submission;
+use crate::engine::runs::{maintenance, submission};
 use crate::engine::{
     Changes, Job, JobId, Mark, MarkKey, Marks, PAUSED_BY_BELAY, Release, Run, RunId, State, Succession, TargetState,
     Targets,
@@ -29,6 +29,7 @@ pub fn begin(context: &mut EventContext, succession: Succession) {
         }
     }
     submission::withdraw(context, &waiting, "a commit renamed it");
+    maintenance::supersede_waiting_heal(context, &succession.old.target, "a commit renamed it".to_owned());
     context.state.ledger.successions.push(succession);
 }
 

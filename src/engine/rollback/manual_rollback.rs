@@ -20,6 +20,7 @@ pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release
     operator_actions::pause(context, &to.target, pause);
     reinstate(&mut context.state.ledger, to);
     revoke(context, undone, &Hold::RolledBack);
+    maintenance::supersede_waiting_heal(context, &to.target, format!("{by} asked for a rollback"));
     if let Some(holder) = context.state.ledger.lock_holder(&to.target)
         && let Some(mut holder) = context.job(holder)
     {

@@ -2,6 +2,7 @@
 
 use crate::engine::dispatch::EventContext;
 use crate::engine::rollback::{manual_rollback, undoing};
+use crate::engine::runs::maintenance;
 use crate::engine::{JobId, NodeKind, Outcome, Run};
 
 /// Starts rolling back the jobs that are next, in each run that is unwinding. Returns whether any has moved.
@@ -43,6 +44,7 @@ fn next_to_unwind(run: &Run) -> Vec<usize> {
 fn unwind_job(context: &mut EventContext, id: JobId) -> bool {
     let job = context.state.job(id);
     let (Some(from), Some(to)) = (job.release.clone(), job.replaced.clone()) else { return false };
+    maintenance::supersede_waiting_heal(context, &from.target, format!("run {} is being rolled back", id.run));
     if context.state.ledger.lock_holder(&from.target).is_some() {
         return false;
     }

@@ -10,8 +10,8 @@ use crate::engine::rollback::undoing::Undo;
 use crate::engine::rollback::{undo_stages, undoing};
 use crate::engine::runs::submission;
 use crate::engine::{
-    Job, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, StageRun, TargetState, Trigger, Work,
-    with_current_secrets,
+    Job, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, Shape, StageRun, StepStatus, TargetState,
+    Trigger, Work, with_current_secrets,
 };
 use crate::model::catalog::TargetId;
 use crate::model::plan::StageConstraints;
@@ -29,6 +29,36 @@ pub fn submit_healing(context: &mut EventContext, target: &TargetId, drift: Stri
     if let Some(good) = context.state.ledger.good(target).cloned() {
         submit(context, Trigger::Heal, &good, String::new(), Some(drift));
     }
+}
+
+/// Ends a heal that holds a target only to wait for an approval, so that other work can have the target. Returns whether
+/// there was one.
+///
+/// It leaves no hold and calls for no attention. If the drift outlasts the other work, the target is healed again.
+pub fn supersede_waiting_heal(context: &mut EventContext, target: &TargetId, reason: String) -> bool {
+    let Some(holder) = context.state.ledger.lock_holder(target) else { return false };
+    let Some(mut holder) = context.job(holder) else { return false };
+    if holder.origin.trigger != Trigger::Heal || !only_waits_for_approval(holder.job) {
+        return false;
+    }
+    ending::supersede(&mut holder, reason, None);
+    true
+}
+
+/// Tells whether a job has an approval step open, and no other but those in the background.
+fn only_waits_for_approval(job: &Job) -> bool {
+    let mut is_asking = false;
+    for (at, record) in job.records() {
+        let is_under_way = record.is_open() && record.status != StepStatus::Pending;
+        if !is_under_way || record.is_frame() || record.shape == Shape::Background {
+            continue;
+        }
+        if !job.step(at).action.is_veto() {
+            return false;
+        }
+        is_asking = true;
+    }
+    is_asking && job.stopping.is_none()
 }
 
 /// Starts a run with one job on the target of the release `of`, for the person `by`.

@@ -19,10 +19,15 @@ use crate::model::catalog::TargetId;
 /// Ends each job that holds a lock without having changed its target, if a newer job is ready to deploy there. Returns
 /// whether there were any.
 ///
-/// Such a job is waiting out an outage, or waiting for someone to confirm a deletion.
+/// Such a job is waiting out an outage, or waiting for someone to confirm a deletion. A heal that waits for an approval
+/// ends too, even if it is the newer of the two.
 pub fn supersede_idle_holders(context: &mut EventContext) -> bool {
     let mut has_ended_any = false;
     for holder in context.state.ledger.locks.contested_holders() {
+        if supersede_if_waiting_heal(context, holder) {
+            has_ended_any = true;
+            continue;
+        }
         if !context.state.job(holder).can_be_superseded() {
             continue;
         }
@@ -34,6 +39,12 @@ pub fn supersede_idle_holders(context: &mut EventContext) -> bool {
         has_ended_any = true;
     }
     has_ended_any
+}
+
+fn supersede_if_waiting_heal(context: &mut EventContext, holder: JobId) -> bool {
+    let Some(target) = context.state.job(holder).work.target.clone() else { return false };
+    let Some(contender) = context.state.ledger.locks.contender(&target) else { return false };
+    maintenance::supersede_waiting_heal(context, &target, format!("run {} deploys there", contender.run))
 }
 
 /// Asks each rollout that has a successor to give way, and takes back the requests that no longer hold.
