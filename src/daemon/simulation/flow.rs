@@ -211,6 +211,24 @@ fn each_level_has_a_timeout() {
 }
 
 #[test]
+fn only_a_written_timeout_cuts_a_wait_short() {
+    let wait = "{wait: {duration: 30h}}";
+    let cut_short = "+1d => failed";
+    check(&[
+        (format!("stages: [{{steps: [{wait}, a]}}]"), "+1d 6h, a => succeeded"),
+        (format!("stages: [{{steps: [{{wait: {{duration: 1h}}}}, {wait}, a]}}]"), "+1h, +1d 6h, a => succeeded"),
+        (format!("stages: [{{steps: [{wait}, hang]}}]"), "+1d 6h, hang, +1d, stop hang => failed"),
+        ("stages: [{steps: [{wait: {duration: 30h}, timeout: 24h}]}]".to_owned(), cut_short),
+        (format!("stages: [{{steps: [{{timeout: 24h, group: {{steps: [{wait}]}}}}]}}]"), cut_short),
+        (format!("stages: [{{timeout: 24h, steps: [{wait}]}}]"), cut_short),
+        (format!("stages: [{{timeout: 24h, group: {{stages: [{{steps: [{wait}]}}]}}}}]"), cut_short),
+        (format!("timeout: 24h, stages: [{{steps: [{wait}]}}]"), cut_short),
+        (format!("timeout: 1h, stages: [{{steps: [{wait}]}}]"), "+1h => failed"),
+        (format!("timeout: 26h, stages: [{{steps: [{wait}]}}]"), "+1d 2h => failed"),
+    ]);
+}
+
+#[test]
 fn outputs_are_read_in_every_spelling() {
     let first = "{id: s, outputs: {OWN: '((steps.t.outputs.K))!'}, steps: [{id: g, group: {steps: [{id: t, run: {script: K=v, output-alias: {key: k}}}]}}, \
         '((steps.t.output.K)) <+stage.steps.g.steps.t.output.outputVariables.K> <+execution.steps.g.steps.t.status>']}";

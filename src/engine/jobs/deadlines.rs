@@ -5,22 +5,32 @@ use std::time::Duration;
 use crate::base::time::Time;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::{Role, Shape, StepRef};
-use crate::model::entities::Step;
+use crate::model::entities::{Action, Step};
 
 /// For a stage that has no `timeout` of its own.
-pub(crate) const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// What a step that follows a failure has beyond its stage's time, as that may be what ran out.
 const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(300);
 
 /// Returns when a step that starts now has to end.
 pub fn of_step(view: JobView, at: StepRef, step: &Step) -> Time {
-    let extra = if step.frame.follows_failure { TIME_TO_CLEAN_UP } else { Duration::ZERO };
-    let limit = around_step(view, at).plus(extra);
+    let limit = around_step(view, at).plus(extra_time(step));
     match step.timeout {
         Some(timeout) => limit.min(view.now.plus(timeout.0)),
         None => limit,
     }
+}
+
+/// Returns when a `wait` step that starts now is cut short. Only a timeout that someone has written does that.
+pub fn of_wait(view: JobView, at: StepRef, step: &Step) -> Option<Time> {
+    let around = of_groups(view, at).chain(written_for_stage(view, at.stage)).chain(around_stage(view, at.stage));
+    let own = step.timeout.map(|timeout| view.now.plus(timeout.0));
+    around.map(|limit| limit.plus(extra_time(step))).chain(own).min()
+}
+
+fn extra_time(step: &Step) -> Duration {
+    if step.frame.follows_failure { TIME_TO_CLEAN_UP } else { Duration::ZERO }
 }
 
 /// Returns when the stage, or a group around a step, runs out of time.
@@ -31,9 +41,28 @@ pub fn around_step(view: JobView, at: StepRef) -> Time {
 /// Returns when a stage runs out of time: by its own timeout, a group's or the pipeline's, whichever is first. A stage
 /// that has not started is taken to start now.
 pub fn of_stage(view: JobView, position: usize) -> Time {
-    let timeout = view.job.stage_definition(position).common.timeout.map_or(DEFAULT_STAGE_TIMEOUT, |timeout| timeout.0);
-    let own = view.job.stages[position].started.unwrap_or(view.now).plus(timeout);
+    let own = written_for_stage(view, position).unwrap_or_else(|| default_for_stage(view, position));
     around_stage(view, position).map_or(own, |outer| outer.min(own))
+}
+
+/// Returns when a stage's own `timeout` runs out, if it has one.
+fn written_for_stage(view: JobView, position: usize) -> Option<Time> {
+    let timeout = view.job.stage_definition(position).common.timeout?;
+    Some(view.job.stages[position].started.unwrap_or(view.now).plus(timeout.0))
+}
+
+/// The default counts anew from the end of each `wait`. Otherwise a long wait would leave the steps after it no time.
+fn default_for_stage(view: JobView, position: usize) -> Time {
+    let mut start = view.job.stages[position].started.unwrap_or(view.now);
+    for (at, record) in view.job.records_of(position) {
+        if let Some(ended) = record.ended
+            && record.started.is_some()
+            && matches!(view.job.step(at).action, Action::Wait(_))
+        {
+            start = start.max(ended);
+        }
+    }
+    start.plus(DEFAULT_STAGE_TIMEOUT)
 }
 
 /// Returns when an approval step is cut short. Its stage's timeout is left out, as that is the approval's own.

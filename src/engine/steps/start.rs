@@ -8,7 +8,6 @@ use crate::base::time::{Time, parse_duration};
 use crate::engine::gates::clearance;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::deadlines;
-use crate::engine::jobs::deadlines::DEFAULT_STAGE_TIMEOUT;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::scheduler::tickets::{QueueStep, Ticket};
 use crate::engine::steps::step_tree::Progress;
@@ -106,7 +105,7 @@ fn start_action(context: &mut JobContext, at: StepRef, step: &Step) -> Result<Pr
         Action::Barrier(name) => begin_waiting(context, at, Awaits::Barrier(name.clone()), Some(deadline)),
         Action::Wait(duration) => {
             let length = wait_length(step, &context.view().render(at.stage, step, duration)?)?;
-            start_timer(context, at, length, deadline);
+            start_timer(context, at, step, length);
         }
         Action::Queue(queue) => {
             let key = context.view().render(at.stage, step, &queue.key)?;
@@ -131,15 +130,13 @@ fn wait_length(step: &Step, text: &str) -> Result<Duration, Failure> {
     }
 }
 
-/// Has a `wait` step wait for `length`. If `deadline` comes first, the step times out then.
-fn start_timer(context: &mut JobContext, at: StepRef, length: Duration, deadline: Time) {
+/// Has a `wait` step wait for `length`. If a timeout comes first, the step times out then.
+fn start_timer(context: &mut JobContext, at: StepRef, step: &Step, length: Duration) {
     let now = context.now;
     let end = now.plus(length);
     context.job.stages[at.stage].started.get_or_insert(now);
     context.run.started.get_or_insert(now);
-    // Only a timeout that someone has written cuts a wait short.
-    let is_cut_short = deadline < end && deadline != now.plus(DEFAULT_STAGE_TIMEOUT);
-    let gives_up = is_cut_short.then_some(deadline);
+    let gives_up = deadlines::of_wait(context.view(), at, step).filter(|deadline| *deadline < end);
     context.record_mut(at).gives_up = gives_up;
     begin_waiting(context, at, Awaits::Time, Some(gives_up.unwrap_or(end)));
 }
