@@ -1,7 +1,10 @@
 //! What `on-failure` rules do: retry, ignore, roll back, or ask a person.
 
-use super::Simulation;
+use super::operator::only;
 use super::waves::{check, check_steps, fixture, started};
+use super::{Simulation, target};
+use crate::daemon::queries::TargetCondition;
+use crate::daemon::writer::{Action, RollbackRequest};
 use crate::engine::{Choice, Event};
 use crate::model::entities::Decision;
 
@@ -85,6 +88,30 @@ fn a_pipeline_rollback_undoes_earlier_stages_last_first() {
     assert_eq!(push("pipeline-rollback"), "a2, b2, bad, eu1, b1, a1 => rolled-back at 111");
     assert_eq!(push("stage-rollback"), "a2, b2, bad, eu1 => rolled-back at 122");
     assert_eq!(push("fail"), "a2, b2, bad => failed at 122");
+}
+
+#[test]
+fn restoring_what_a_pipeline_rollback_undid_lifts_the_hold_only_if_it_had_passed() {
+    let deploy = "{service: a, environment: qa, steps: ['a((artifact.tag))']}";
+    let fail = "{steps: [\"((sha == 'c2' ? 'bad' : 'ok'))\"], on-failure: {action: pipeline-rollback}}";
+    let fail_on_the_target = fail.replacen('{', "{service: a, environment: qa, release: false, ", 1);
+    for (last_stage, expected) in [(fail, TargetCondition::Live), (&fail_on_the_target, TargetCondition::Held)] {
+        let stages = format!("on: push, stages: [{deploy}, {last_stage}]");
+        let mut simulation = Simulation::deployed(&fixture("1", &stages));
+        let target = target("a", "qa");
+        assert_eq!(simulation.push(&fixture("2", &stages)), "a2, bad, a1");
+        assert_eq!(simulation.view(&target).state, TargetCondition::Held);
+
+        simulation.restart();
+        let scripts = simulation.scripts_after(|simulation| {
+            let request = RollbackRequest { targets: only(&target), to: Some(2) };
+            simulation.act_as("ops", Action::Rollback(request)).unwrap();
+            simulation.settle();
+            simulation.resume(target.clone());
+        });
+        assert_eq!(scripts, "a2");
+        assert_eq!(simulation.view(&target).state, expected, "{last_stage}");
+    }
 }
 
 #[test]

@@ -38,6 +38,8 @@ struct MarkFormat {
     hold: Option<Hold>,
     #[serde(rename = "is_inherited", default)]
     is_inherited: bool,
+    #[serde(rename = "is_revoked", default, skip_serializing_if = "std::ops::Not::not")]
+    is_revoked: bool,
 }
 stored_as!(Mark, MarkFormat);
 

@@ -42,7 +42,9 @@ pub fn mark_for_job(view: JobView, old: Option<&Mark>, hold: Option<Hold>) -> Op
             proof.failed.extend(job.pins.values().map(|pin| pin.values.clone()));
         }
     }
-    Some(Mark { proof, hold, ..mark_by(view.id.run, origin, fingerprint) })
+    // A job that a `pipeline-rollback` has undone ends a second time.
+    let is_revoked = old.is_some_and(|old| old.is_revoked && old.run == Some(view.id.run));
+    Some(Mark { proof, hold, is_revoked, ..mark_by(view.id.run, origin, fingerprint) })
 }
 
 /// Returns the mark for a run that has ended, if its pipeline has no targets.

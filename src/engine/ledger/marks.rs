@@ -31,6 +31,8 @@ pub struct Mark {
     pub hold: Option<Hold>,
     /// Whether its target or pipeline had another name in that run.
     pub is_inherited: bool,
+    /// Whether its job had passed, so that it is held only because its release was taken back afterwards.
+    pub is_revoked: bool,
 }
 
 /// What a job that has ended leaves for the jobs after it.
@@ -47,12 +49,28 @@ impl Mark {
     /// Returns a mark that keeps the fingerprint from being deployed, without saying that it works.
     pub fn recorded(fingerprint: Fingerprint, commit: &Commit) -> Self {
         let commit = Commit::without_history(&commit.id, commit.tree);
-        Self { fingerprint, commit, run: None, age: 0, proof: Proof::default(), hold: None, is_inherited: false }
+        Self {
+            fingerprint,
+            commit,
+            run: None,
+            age: 0,
+            proof: Proof::default(),
+            hold: None,
+            is_inherited: false,
+            is_revoked: false,
+        }
     }
 
     /// Tells whether this very fingerprint has been deployed, and has succeeded.
     pub fn proves(&self, fingerprint: Fingerprint) -> bool {
         self.fingerprint == fingerprint && self.run.is_some() && self.hold.is_none()
+    }
+
+    /// Lifts the hold, and no longer counts the versions of `release` as failed.
+    fn lift_hold(&mut self, release: &Release) {
+        self.hold = None;
+        self.is_revoked = false;
+        self.proof.failed.retain(|failed| release.pins.values().all(|pin| pin.values != *failed));
     }
 }
 
@@ -96,12 +114,24 @@ impl Marks {
         self.marks.insert(key, mark);
     }
 
-    /// Sets or clears the hold of the marks that `release` has left, as when it is rolled back or restored. A mark that
-    /// is held for any reason other than a rollback by hand is left as it is.
-    pub(crate) fn set_hold(&mut self, release: ReleaseId, hold: Option<&Hold>) {
+    /// Holds the marks that `release` has left, as it is being rolled back. A mark that is held for any reason other
+    /// than a rollback by hand is left as it is.
+    pub(crate) fn revoke(&mut self, release: ReleaseId, hold: &Hold) {
         for (key, mark) in &mut self.marks {
             if mark.proof.release == Some(release) && matches!(mark.hold, None | Some(Hold::RolledBack)) {
-                mark.hold = hold.cloned();
+                mark.hold = Some(hold.clone());
+                mark.is_revoked = true;
+                self.changed.insert(key.clone());
+            }
+        }
+    }
+
+    /// Lifts the holds that came of rolling `release` back, as it is being restored. A mark whose job had not passed
+    /// stays held.
+    pub(crate) fn reinstate(&mut self, release: &Release) {
+        for (key, mark) in &mut self.marks {
+            if mark.proof.release == Some(release.id) && (mark.is_revoked || mark.hold == Some(Hold::RolledBack)) {
+                mark.lift_hold(release);
                 self.changed.insert(key.clone());
             }
         }
@@ -111,9 +141,8 @@ impl Marks {
     pub(crate) fn clear_failure_of(&mut self, release: &Release) {
         for (key, mark) in &mut self.marks {
             if mark.proof.release == Some(release.id) && mark.hold == Some(Hold::Failed) {
-                mark.hold = None;
+                mark.lift_hold(release);
                 mark.proof.outputs.clone_from(&release.outputs);
-                mark.proof.failed.retain(|failed| release.pins.values().all(|pin| pin.values != *failed));
                 self.changed.insert(key.clone());
             }
         }

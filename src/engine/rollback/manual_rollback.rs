@@ -49,7 +49,7 @@ fn reinstate(ledger: &mut Ledger, to: &Release) {
         state.bars.retain(|bar| bar.release != to.id && !(bar.is_on_versions && bar.covers_fields(&restored)));
     }
     ledger.save(Release { status: ReleaseStatus::Succeeded, undone: None, ..to.clone() });
-    ledger.marks.set_hold(to.id, None);
+    ledger.marks.reinstate(to);
 }
 
 /// Marks successful releases of one target as rolled back, and puts `hold` on their fingerprints.
@@ -64,7 +64,7 @@ pub fn revoke(context: &mut EventContext, undone: &[Arc<Release>], hold: &Hold) 
         // The one that is running has left the target only once the rollback has worked.
         let undone_at = if running == Some(release.id) { None } else { Some(context.now) };
         ledger.save(Release { status: ReleaseStatus::RolledBack, undone: undone_at, ..Release::clone(release) });
-        ledger.marks.set_hold(release.id, Some(hold));
+        ledger.marks.revoke(release.id, hold);
         for run in runs.values_mut() {
             run.progress.revoked.insert(release.id);
             ledger.changes.runs.insert(run.id);
