@@ -1,5 +1,6 @@
 //! Freezes that people put on, lift and override.
 
+use super::old_names;
 use super::permissions::known_scope;
 use crate::daemon::queries::{DaemonState, describe_freeze_scope, or_everywhere, within_reach};
 use crate::daemon::writer::transaction::Transaction;
@@ -21,6 +22,7 @@ pub(super) fn freeze(
     request: FreezeRequest,
     who: &Principal,
 ) -> Result<Acted, Rejection> {
+    let warnings = old_names::check(transaction.daemon, &request.scope)?;
     let scope = known_scope(transaction.daemon, request.scope)?;
     within_reach(who, environments(&scope))?;
     let what = describe_freeze_scope(&scope);
@@ -34,6 +36,7 @@ pub(super) fn freeze(
     let freeze = ManualFreeze { scope, by: who.name.clone(), reason, until };
 
     let mut notes = vec![format!("froze {what} {length}")];
+    notes.extend(warnings);
     for (id, job) in transaction.daemon.state.jobs() {
         let is_in_scope = job.work.target.as_ref().is_some_and(|target| freeze.scope.matches(target));
         if is_in_scope && job.holds_lock() && job.release.is_some() {

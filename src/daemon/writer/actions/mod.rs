@@ -7,6 +7,7 @@ mod cancel;
 mod freezes;
 mod inputs;
 mod intervene;
+mod old_names;
 mod pauses;
 mod permissions;
 pub(super) mod removal_review;
