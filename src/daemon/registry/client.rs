@@ -77,13 +77,14 @@ fn split_image_name(image: &str) -> (&str, String) {
 }
 
 fn build_client(spec: &ArtifactWatch) -> reqwest::Result<Client> {
-    let mut builder =
-        Client::builder().timeout(REQUEST_TIMEOUT).user_agent(concat!("belay/", env!("CARGO_PKG_VERSION")));
-    if spec.insecure {
-        // An insecure registry is reached over http, so the client trusts no certificate and loads none.
-        builder = builder.tls_certs_only([]);
+    let builder =
+        || Client::builder().timeout(REQUEST_TIMEOUT).user_agent(concat!("belay/", env!("CARGO_PKG_VERSION")));
+    // Even an insecure registry may send belay to an https address, for a token or by a redirect.
+    match builder().build() {
+        // A machine with no certificates cannot build that client, and can still speak plain http.
+        Err(_) if spec.insecure => builder().tls_certs_only([]).build(),
+        result => result,
     }
-    builder.build()
 }
 
 /// The requests of one listing, which share a bearer token.

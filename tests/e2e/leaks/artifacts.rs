@@ -238,3 +238,46 @@ fn a_renamed_pipeline_loses_neither_a_waiting_tag_nor_one_that_came_with_the_ren
     });
     assert_eq!(follower.push(&[]), ["staging 1.3.0", "live 1.3.0"]);
 }
+
+mod needs_tls {
+    use super::*;
+    use crate::remotes::tls_proxy;
+
+    #[test]
+    #[ignore = "needs socat and openssl"]
+    fn an_insecure_registry_gets_its_token_over_https_from_a_server_that_is_trusted() {
+        let sandbox = Sandbox::new();
+        let listing = Arc::new(Listing::default());
+        let token_server = registry("", listing.clone());
+        let (_, token_port) = token_server.rsplit_once(':').unwrap();
+        let (_proxy, tls_port) = tls_proxy(&sandbox, token_port.parse().unwrap());
+        let follow = |realm: &str, authority: &str| {
+            let challenge = format!(r#"Bearer realm="{realm}",service="hub""#);
+            let host = registry(challenge.leak(), listing.clone()).replace("http://", "");
+            sandbox.commit(&format!(
+                "#- follow.yaml
+pipeline:
+  on: {{artifact: {{image: '{host}/shop/api', semver: '*', insecure: true}}}}
+  stages: [{{steps: [note new]}}]"
+            ));
+            let mut command = sandbox.command(BELAY);
+            command.env("SSL_CERT_FILE", sandbox.path(authority)).args(["serve", "--repo", "."]);
+            sandbox.start(&mut command)
+        };
+        let wait_for_looks = |count| wait_until("a look", || listing.looks.load(Ordering::SeqCst) >= count);
+        let https_realm = format!("https://127.0.0.1:{tls_port}/token");
+
+        let daemon = follow(&https_realm, "other.pem");
+        assert_has(&sandbox.wait_for_problem("cannot list its tags").to_string(), "certificate");
+        daemon.stop();
+
+        let daemon = follow(&https_realm, "ca.pem");
+        wait_for_looks(1);
+        daemon.stop();
+
+        // A bare container has no certificates at all, and plain HTTP needs none.
+        sandbox.shell_in("", "touch none.pem");
+        let _daemon = follow("REALM", "none.pem");
+        wait_for_looks(2);
+    }
+}
