@@ -9,6 +9,7 @@ mod healing;
 mod late_health;
 mod made_up_kind;
 mod operator;
+mod other_repositories;
 mod outages;
 mod properties;
 mod renames;

@@ -42,6 +42,8 @@ static HUB: LazyLock<Arc<Hub>> = LazyLock::new(|| {
 /// What reaches the writer from outside.
 pub enum Input {
     Listed(Listing),
+    /// A look at the repository of a git connector, which has this key.
+    OtherListed(String, Listing),
     Finished(AttemptId, Report),
     Action(Action, Principal),
     Drift(u64, Finding),
@@ -182,6 +184,7 @@ impl TestDaemon {
         for input in inputs {
             messages.push(match input {
                 Input::Listed(listing) => Message::Listed(Ok(listing)),
+                Input::OtherListed(key, listing) => Message::OtherListed(key, Ok(listing)),
                 Input::Finished(attempt, report) => Message::Finished(attempt, report),
                 Input::Drift(number, finding) => Message::Drift(number, finding),
                 Input::Action(action, who) => {
