@@ -170,7 +170,7 @@ impl DaemonState {
 
     /// Returns a run, whether or not it has ended.
     pub fn run(&self, id: RunId) -> Result<Run, Rejection> {
-        if let Some(run) = self.state.runs.get(&id) {
+        if let Some(run) = self.state.runs.get(&id).or_else(|| self.state.ledger.just_ended(id)) {
             return Ok(run.clone());
         }
         match self.store.runs().get(id)? {

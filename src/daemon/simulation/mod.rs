@@ -12,6 +12,7 @@ mod operator;
 mod other_repositories;
 mod outages;
 mod properties;
+mod rebuilding;
 mod renames;
 mod replacing;
 mod reuse;

@@ -9,7 +9,7 @@ use super::drift::DriftController;
 use super::message::{Answer, ChoreContext, Message, Request};
 use super::repositories::{OtherRepositories, Source, WatchedRepository};
 use super::transaction::{Effects, Transaction};
-use super::triggers::{ArtifactTriggers, Promotions, Schedules, Webhooks, pushes};
+use super::triggers::{self, ArtifactTriggers, Promotions, Schedules, Webhooks, pushes};
 use super::{Acted, Handle, Hook, actions};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::word;
@@ -147,7 +147,8 @@ impl Controllers {
         self.author_finder().find_for_new_approvals(transaction);
         let changes = transaction.daemon.state.take_changes();
         self.drift.forget_changed_targets(transaction.daemon, &changes);
-        transaction.save(&changes, &mut self.backlog)
+        transaction.save(&changes, &mut self.backlog)?;
+        triggers::follow_ended_runs(transaction.daemon, &changes)
     }
 
     /// Acts on the engine's timeouts and the soak times that have passed.

@@ -19,6 +19,7 @@ use crate::daemon::drift::{Finding, Watched};
 use crate::daemon::git::{Listing, SourceConfig, WatchedRefs};
 use crate::daemon::keys::Keys;
 use crate::daemon::queries::DaemonState;
+use crate::daemon::registry::Watch;
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
@@ -47,6 +48,8 @@ pub enum Input {
     Finished(AttemptId, Report),
     Action(Action, Principal),
     Drift(u64, Finding),
+    /// The tags that a registry has listed.
+    Tags(Box<Watch>, Vec<String>),
     /// Goes straight to the engine, past the checks that an action has.
     Event(Event),
     /// Makes the batch's commit fail, as a full disk would.
@@ -187,6 +190,7 @@ impl TestDaemon {
                 Input::OtherListed(key, listing) => Message::OtherListed(key, Ok(listing)),
                 Input::Finished(attempt, report) => Message::Finished(attempt, report),
                 Input::Drift(number, finding) => Message::Drift(number, finding),
+                Input::Tags(watch, tags) => Message::Tags(watch, Ok(tags)),
                 Input::Action(action, who) => {
                     let (reply, answer) = oneshot::channel();
                     answers.push(answer);

@@ -21,7 +21,7 @@ use crate::engine::ledger::slots::Slots;
 use crate::engine::releases::restarts::is_restart;
 use crate::engine::{
     Bar, Changes, Contents, Doubt, Job, JobId, Looks, ManualFreeze, ManualFreezes, Marks, Origin, Pause, Release,
-    ReleaseId, RunId, Successions, TargetState, Targets, Trigger, Wait, lacks_approval,
+    ReleaseId, Run, RunId, Successions, TargetState, Targets, Trigger, Wait, lacks_approval,
 };
 use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::Approvers;
@@ -229,6 +229,11 @@ impl Ledger {
         state.unconfirmed_release = None;
         state.attention = None;
         state.disturbed = None;
+    }
+
+    /// Returns a run that has ended since the changes were last taken, and so is not stored as ended yet.
+    pub fn just_ended(&self, run: RunId) -> Option<&Run> {
+        self.changes.ended.get(&run)
     }
 
     /// Drops all that is known of a target.

@@ -14,6 +14,7 @@ use crate::base::expr::Value;
 use crate::base::time::Time;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::{self, PollError, Watch};
+use crate::daemon::store::recorded_settings::KNOWN_TAGS;
 use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::Trigger;
@@ -214,6 +215,21 @@ fn watches(daemon: &DaemonState) -> Vec<Watch> {
         }
     }
     watches
+}
+
+/// Notes how far each waiting tag's runs have got, and drops the tags that are to go no further.
+pub(super) fn follow_runs(daemon: &DaemonState) -> Result<(), StoreError> {
+    let settings = daemon.store.settings();
+    // The store is asked rather than the tip, as a pipeline may be broken while its run ends.
+    for key in settings.matching(KNOWN_TAGS)?.keys() {
+        let Some(mut known) = settings.get::<KnownTags>(key)? else { continue };
+        let Some(waiting) = &mut known.waiting else { continue };
+        if !waiting.rollout.follow_runs(daemon) {
+            known.waiting = None;
+        }
+        settings.set(key, &known)?;
+    }
+    Ok(())
 }
 
 /// Gives a renamed pipeline the tags that it knew, so it misses none that came around the time of the rename.

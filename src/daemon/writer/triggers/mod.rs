@@ -20,7 +20,7 @@ pub(super) use self::schedules::Schedules;
 pub(super) use self::webhooks::Webhooks;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
-use crate::engine::PipelineTarget;
+use crate::engine::{Changes, PipelineTarget, Run, Trigger};
 use crate::model::plan::Revision;
 
 /// Makes the tags and calls that wait for a pipeline or a target wait for its successor.
@@ -34,4 +34,18 @@ pub(super) fn rename_in_waiting_events(
         waiting_call::rename(&daemon.store, &names)?;
     }
     Ok(())
+}
+
+/// Tells the tags and calls that wait what has come of the runs that have just ended. Call this once `changes` are saved.
+///
+/// It cannot be left until they are next offered, because the record keeps no run that has ended, and retention
+/// deletes old ones.
+pub(super) fn follow_ended_runs(daemon: &DaemonState, changes: &Changes) -> Result<(), StoreError> {
+    let may_be_of_an_event =
+        |run: &Run| matches!(run.origin.trigger, Trigger::Artifact | Trigger::Webhook | Trigger::Promote);
+    if !changes.ended.values().any(may_be_of_an_event) {
+        return Ok(());
+    }
+    artifacts::follow_runs(daemon)?;
+    waiting_call::follow_runs(daemon)
 }

@@ -195,6 +195,13 @@ pub(super) fn rename(store: &Store, names: &NewNames) -> Result<(), StoreError> 
     store.settings().set(WAITING_CALLS, &calls)
 }
 
+/// Notes how far each waiting call's runs have got, and drops the calls that are to go no further.
+pub(super) fn follow_runs(daemon: &DaemonState) -> Result<(), StoreError> {
+    let Some(mut calls) = daemon.store.settings().get::<Vec<WaitingCall>>(WAITING_CALLS)? else { return Ok(()) };
+    calls.retain_mut(|call| call.rollout.follow_runs(daemon));
+    daemon.store.settings().set(WAITING_CALLS, &calls)
+}
+
 /// Fires the calls that wait, for the targets that are free by now.
 pub(super) fn offer_all(transaction: &mut Transaction, secret_store: &SecretStore) -> Result<(), StoreError> {
     let Some(stored) = transaction.daemon.store.settings().get::<Vec<WaitingCall>>(WAITING_CALLS)? else {
