@@ -25,10 +25,13 @@ mod steps;
 pub mod trigger;
 
 pub use adoption::candidate::Candidate;
+pub use adoption::chosen_targets::candidate_for_chosen;
 pub use adoption::conclusion::Conclusion;
 pub use adoption::defaults::defaulted_inputs;
-pub use adoption::doubt::{Doubt, FirstStart, LookFailure, Looks, awaits_check, look_at_all_deployed};
-pub use adoption::evidence::{Adoption, lacks_approval};
+pub use adoption::doubt::{
+    Doubt, FirstStart, LookFailure, Looks, awaits_check, look_at_all_deployed, look_at_deployed,
+};
+pub use adoption::evidence::{Adoption, explain_claim, lacks_approval, mark_as_claimed, objection_to_healing};
 pub use changes::{Changes, JobEvent, Mail};
 pub use event::{Command, Event};
 pub use gates::approvals::{Approval, Vote};

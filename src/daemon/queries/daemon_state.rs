@@ -17,9 +17,9 @@ use crate::base::time::Time;
 use crate::daemon::drift::Finding;
 use crate::daemon::git::{PinnedRefs, WatchedRefs};
 use crate::daemon::store::{RefRecord, Store, StoreError, recorded_settings};
-use crate::daemon::writer::{DOUBTS_CHOSEN_TARGETS, MAY_BE_BEHIND};
+use crate::daemon::writer::{DOUBTS_CHOSEN_TARGETS, DUE_LOOKS, MAY_BE_BEHIND};
 use crate::engine::trigger::{Context, KnownSecrets, SuppliedSecrets};
-use crate::engine::{Ledger, Run, RunId, State, look_at_all_deployed};
+use crate::engine::{Ledger, Run, RunId, State, look_at_all_deployed, look_at_deployed};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Kind, unscoped};
 use crate::model::plan::{DeploymentSpec, HealthChecksByRef, ObserveScripts, OtherRefs, Revision};
@@ -91,6 +91,8 @@ impl DaemonState {
         self.state.ledger.doubts_chosen_targets = self.store.settings().get(DOUBTS_CHOSEN_TARGETS)? == Some(true);
         if self.store.settings().get(MAY_BE_BEHIND)? == Some(true) {
             look_at_all_deployed(&mut self.state.ledger);
+        } else {
+            look_at_deployed(&mut self.state.ledger, self.store.settings().get(DUE_LOOKS)?.unwrap_or_default());
         }
         // These two are not stored, and are found again in the history of releases.
         for (target, equivalents) in self.rollbacks().equivalents_of_shared_targets()? {

@@ -90,6 +90,7 @@ impl Controllers {
                 // The triggers look at every target once they may fire again.
                 self.backlog.clear();
             }
+            self.adoptions.store_due_looks(transaction.daemon)?;
             transaction.commit()
         });
         if committed.is_err() {

@@ -65,8 +65,11 @@ pub const RAN_WITH_ONCE_FLAG: &str = "ran-once";
 /// The setting that says that no daemon has run since the state was restored.
 pub const RESTORED: &str = "restored";
 
-/// The setting that says that the state was restored or rebuilt, and has yet to be compared with its targets.
+/// The setting that says that the state was restored or rebuilt, and has yet to list the targets to look at.
 pub const MAY_BE_BEHIND: &str = "may-be-behind";
+
+/// The setting that lists the targets whose last release such a state has yet to compare with what runs there.
+pub const DUE_LOOKS: &str = "due-looks";
 
 /// The setting that holds `Ledger::doubts_chosen_targets`.
 pub const DOUBTS_CHOSEN_TARGETS: &str = "doubts-chosen-targets";

@@ -8,8 +8,9 @@ use crate::base::snapshot::RefName;
 use crate::base::time::Time;
 use crate::engine::jobs::version_pins::{self, Binding};
 use crate::engine::trigger::default_origin;
-use crate::engine::{Adoption, Origin, Pins, Release, ReleaseStatus, Trigger, defaulted_inputs};
-use crate::model::plan::{DeploymentSpec, InputValues, Outputs, Plan, PlanJob, Promoted};
+use crate::engine::{Adoption, Origin, Pins, Release, ReleaseStatus, Trigger, Work, defaulted_inputs};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs, Plan, PlanJob, Promoted};
 
 const PRIMARY: &str = "primary";
 
@@ -28,17 +29,30 @@ impl Candidate {
     /// Returns what a job would deploy with no inputs, or `None` if it is broken or deploys nothing.
     pub fn of_job(plan: &Plan, job: &PlanJob, git_ref: &RefName, now: Time) -> Option<Self> {
         let content = job.content.as_ref().ok()?;
-        let stages = &content.spec.stages;
-        if !content.spec.deploys() {
+        let origin = Origin { created: now, ..default_origin(plan, git_ref, Trigger::Adopt) };
+        let candidate = Self::new(job.target.clone()?, &content.spec, content.fingerprint, origin)?;
+        Some(Self { is_promoted: job.promotion.is_some(), ..candidate })
+    }
+
+    /// The same for the work of a run's job, with the inputs of `origin`.
+    pub(super) fn of_work(work: &Work, origin: Origin) -> Option<Self> {
+        let candidate = Self::new(work.target.clone()?, &work.spec, work.fingerprint, origin)?;
+        Some(Self { is_promoted: work.promotion.is_some(), ..candidate })
+    }
+
+    fn new(target: TargetId, spec: &Arc<DeploymentSpec>, fingerprint: Fingerprint, origin: Origin) -> Option<Self> {
+        if !spec.deploys() {
             return None;
         }
+        let stages = &spec.stages;
+        let now = origin.created;
         let release = Release {
             id: 0,
-            target: job.target.clone()?,
+            target,
             run: 0,
-            origin: Arc::new(Origin { created: now, ..default_origin(plan, git_ref, Trigger::Adopt) }),
-            fingerprint: content.fingerprint,
-            spec: content.spec.clone(),
+            origin: Arc::new(origin),
+            fingerprint,
+            spec: spec.clone(),
             inputs: InputValues::new(),
             pins: Pins::new(),
             outputs: Outputs::new(),
@@ -65,7 +79,7 @@ impl Candidate {
             was_cut_off: false,
             adoption: None,
         };
-        Some(Self { release, is_promoted: job.promotion.is_some() }.with_inputs(InputValues::new()))
+        Some(Self { release, is_promoted: false }.with_inputs(InputValues::new()))
     }
 
     /// Returns it as a run that was given these inputs would have made it, so that later runs keep their versions.
@@ -117,6 +131,11 @@ impl Candidate {
         defaulted_inputs(&self.release.spec, &self.release.inputs)
     }
 
+    /// Tells whether a run without inputs would take a version from an input's default.
+    pub fn has_version_inputs(&self) -> bool {
+        !defaulted_inputs(&self.release.spec, &InputValues::new()).is_empty()
+    }
+
     pub fn is_primary_defaulted(&self) -> bool {
         let defaulted = self.defaulted_inputs();
         self.release
@@ -142,7 +161,7 @@ impl Candidate {
     pub fn source_of_version(&self) -> Option<&'static str> {
         if self.is_promoted {
             Some("a promotion")
-        } else if !defaulted_inputs(&self.release.spec, &InputValues::new()).is_empty() {
+        } else if self.has_version_inputs() {
             Some("an input")
         } else if self.lacks_artifacts() {
             Some("a run")

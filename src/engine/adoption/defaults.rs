@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::engine::adoption::chosen_targets;
 use crate::engine::{Doubt, Ledger, Origin, is_restart};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, InputValues};
@@ -43,9 +44,7 @@ pub fn objection(
     Some(format!("{}, and nothing has given the input `{input}` a value", doubt.explain()))
 }
 
-/// belay has not looked at a target that only a run's inputs choose.
+/// A target that only a run's inputs choose gets no doubt of its own unless belay can look at it.
 fn doubt_if_chosen(ledger: &Ledger, target: &TargetId, origin: &Origin) -> Option<&'static Doubt> {
-    let may_be_chosen = ledger.other_refs.is_shaped_by(&origin.pipeline, &origin.inputs);
-    let is_in_doubt = ledger.doubts_chosen_targets && may_be_chosen && ledger.good(target).is_none();
-    is_in_doubt.then_some(&Doubt::Unobserved)
+    chosen_targets::is_in_doubt(ledger, target, origin).then_some(&Doubt::Unobserved)
 }

@@ -66,7 +66,7 @@ impl Doubt {
     }
 }
 
-/// The targets that nothing may change until belay has looked at them. It is not stored, but listed again at each start.
+/// The targets that nothing may change until belay has looked at them. It is listed again at each start.
 #[derive(Debug, Default)]
 pub struct Looks(BTreeMap<TargetId, Option<LookFailure>>);
 
@@ -141,16 +141,18 @@ pub fn awaits_check(release: &Release) -> bool {
 
 /// Has every target whose releases can be observed wait for a look, for a state that may be behind them.
 pub fn look_at_all_deployed(ledger: &mut Ledger) {
-    let mut deployed = Vec::new();
-    for (target, state) in &ledger.targets {
-        let Some(last) = state.last_deployed_release().filter(|last| last.target == *target) else { continue };
+    look_at_deployed(ledger, ledger.targets.keys().cloned().collect());
+}
+
+/// The same for some targets.
+pub fn look_at_deployed(ledger: &mut Ledger, targets: Vec<TargetId>) {
+    for target in targets {
+        let Some(state) = ledger.targets.get(&target) else { continue };
+        let Some(last) = state.last_deployed_release().filter(|last| last.target == target) else { continue };
         // The tip may have an `observe` script that the release's own commit lacked.
         let has_way_to_look = last.spec.is_restorable() || version_probe(ledger, last).is_some();
         if has_way_to_look && !last.spec.is_delegated() {
-            deployed.push(target.clone());
+            ledger.looks.add(&target);
         }
-    }
-    for target in &deployed {
-        ledger.looks.add(target);
     }
 }

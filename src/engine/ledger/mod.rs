@@ -49,7 +49,7 @@ pub struct Ledger {
     /// Not stored either: the targets that belay has yet to look at.
     pub looks: Looks,
     /// Whether a target that only a run's inputs choose may be running something of which the state has no release.
-    /// No plan lists such a target, so it cannot be given a [`Doubt`]. The daemon keeps this as a setting.
+    /// No plan lists such a target, so it has no [`Doubt`] before a run names it. The daemon keeps this as a setting.
     pub doubts_chosen_targets: bool,
     pub(super) locks: Locks,
     pub(super) slots: Slots,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::base::time::Time;
+use crate::engine::adoption::chosen_targets;
 use crate::engine::dispatch::EventContext;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::{ending, version_pins};
@@ -24,6 +25,7 @@ pub fn submit(context: &mut EventContext, proposal: Proposal) {
         job.inherited.extend(named);
     }
     supersede_older_jobs(context, &mut run);
+    chosen_targets::ask_for_looks(&mut context.state.ledger, &run);
     run.progress.may_unwind = run.jobs.iter().any(|job| job.work.spec.may_roll_back_pipeline());
     gates_between::find(&mut run);
     tickets::join_pipeline_queue(&mut run, context.now);

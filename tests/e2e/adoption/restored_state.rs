@@ -1,5 +1,7 @@
 //! Catching up from the targets after `belay restore`.
 
+use std::collections::BTreeSet;
+
 use super::*;
 
 #[test]
@@ -77,4 +79,27 @@ fn a_later_target_gets_no_default_if_the_repository_is_out_of_reach_at_first() {
     sandbox.belay(&["unfreeze"]).ok();
     assert_eq!(states(&sandbox), ["api live live 1.0", "web live waiting"]);
     assert_eq!(sandbox.journal(), NOTHING);
+}
+
+#[test]
+fn a_restart_looks_only_at_the_targets_that_have_yet_to_be_seen() {
+    let observe =
+        r#"observe: {script: 'note "look $BELAY_SERVICE"; test ! -e "$SANDBOX/$BELAY_SERVICE-down" && echo 1'}"#;
+    let api = service("1", observe);
+    let sandbox = Sandbox::with(&[api.clone(), api.replace("api", "web"), ship("drift: ignore")].concat());
+    let daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    sandbox.belay(&["backup", "../backup.tar"]).ok();
+    sandbox.lose_state(daemon);
+    sandbox.belay(&["restore", "../backup.tar"]).ok();
+    let looks_of_one_start = || {
+        sandbox.serve_in_doubt(&[]).stop();
+        BTreeSet::from_iter(sandbox.take_journal())
+    };
+
+    sandbox.shell_in("", "touch web-down");
+    assert_eq!(looks_of_one_start(), BTreeSet::from(["look api".to_owned(), "look web".to_owned()]));
+    sandbox.shell_in("", "rm web-down");
+    assert_eq!(looks_of_one_start(), BTreeSet::from(["look web".to_owned()]));
+    assert_eq!(looks_of_one_start(), BTreeSet::new());
 }

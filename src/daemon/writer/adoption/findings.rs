@@ -103,9 +103,10 @@ impl<'a> Findings<'a> {
             }
             _ => Some(Doubt::Unobserved),
         };
+        let has_version_inputs = self.planned.has_version_inputs(&target) || candidate.has_version_inputs();
         let conclusion = match doubt {
             Some(doubt) if start.is_fresh && doubt.yields_to_fresh() => Conclusion::Settled,
-            Some(doubt) if self.planned.has_version_inputs(&target) => Conclusion::InDoubt(doubt),
+            Some(doubt) if has_version_inputs => Conclusion::InDoubt(doubt),
             Some(doubt @ Doubt::Unknown { .. }) if candidate.is_promoted => Conclusion::InDoubt(doubt),
             _ => Conclusion::Settled,
         };

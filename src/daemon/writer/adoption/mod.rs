@@ -10,6 +10,7 @@ mod long_failures;
 mod looker;
 mod planned;
 mod summaries;
+mod waiting_jobs;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -23,13 +24,14 @@ use self::long_failures::LongFailures;
 use self::looker::Look;
 use super::repositories::Source;
 use super::transaction::Transaction;
-use super::{Handle, MAY_BE_BEHIND};
+use super::{DUE_LOOKS, Handle, MAY_BE_BEHIND};
 use crate::base::time::Time;
 use crate::daemon::config::Config;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::{
-    Conclusion, Doubt, Event, FirstStart, awaits_check, is_of_trusted_ref, version_probe, with_current_secrets,
+    Conclusion, Doubt, Event, FirstStart, awaits_check, candidate_for_chosen, is_of_trusted_ref, version_probe,
+    with_current_secrets,
 };
 use crate::model::catalog::TargetId;
 use crate::runner::Sighting;
@@ -56,6 +58,8 @@ pub(super) struct Adoptions {
     has_seen_tip: bool,
     /// Whether one of those tips came from the repository. A stored tip lacks the targets that were added since.
     has_seen_current_tip: bool,
+    /// What [`Self::store_due_looks`] has last stored since the start.
+    stored_looks: Option<Vec<TargetId>>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,7 +72,7 @@ enum Attempt {
         retry_at: Time,
         next_pause: Duration,
     },
-    /// No pipeline can deploy the target at this commit, so there is nothing to compare it with.
+    /// No pipeline can deploy the target at this commit, and no run has chosen it, so there is nothing to compare it with.
     AwaitsCommit,
 }
 
@@ -84,6 +88,7 @@ impl Adoptions {
             has_started: false,
             has_seen_tip: false,
             has_seen_current_tip: false,
+            stored_looks: None,
         }
     }
 
@@ -165,10 +170,30 @@ impl Adoptions {
                 self.attempts.insert(target, Attempt::Failed { retry_at, next_pause: LONGEST_PAUSE.min(pause * 2) });
             }
         }
-        let has_caught_up = self.has_seen_current_tip && transaction.daemon.state.ledger.looks.is_empty();
-        if has_caught_up && may_be_behind(transaction.daemon)? {
-            transaction.daemon.store.settings().set(MAY_BE_BEHIND, &false)?;
+        Ok(())
+    }
+
+    /// Stores which of the state's releases have yet to be compared with their targets, so that a restart looks only at
+    /// those. Call this at the end of each transaction.
+    pub fn store_due_looks(&mut self, daemon: &DaemonState) -> Result<(), StoreError> {
+        if !self.has_seen_current_tip {
+            return Ok(());
         }
+        let ledger = &daemon.state.ledger;
+        // A doubt is stored with its target.
+        let due = || ledger.looks.targets().filter(|target| ledger.doubt(target).is_none());
+        if self.stored_looks.as_ref().is_some_and(|stored| stored.iter().eq(due())) {
+            return Ok(());
+        }
+        let due: Vec<TargetId> = due().cloned().collect();
+        let settings = daemon.store.settings();
+        if settings.get::<Vec<TargetId>>(DUE_LOOKS)?.unwrap_or_default() != due {
+            settings.set(DUE_LOOKS, &due)?;
+        }
+        if may_be_behind(daemon)? {
+            settings.set(MAY_BE_BEHIND, &false)?;
+        }
+        self.stored_looks = Some(due);
         Ok(())
     }
 
@@ -194,6 +219,7 @@ impl Adoptions {
         for target in ledger.looks.targets() {
             let pause = match self.attempts.get(target) {
                 None => FIRST_PAUSE,
+                Some(Attempt::AwaitsCommit) if candidate_for_chosen(&daemon.state, target).is_some() => FIRST_PAUSE,
                 Some(Attempt::Failed { retry_at, next_pause }) if !self.once && *retry_at <= daemon.now => *next_pause,
                 Some(_) => continue,
             };
@@ -234,10 +260,11 @@ impl Adoptions {
         self.has_started = false;
         self.has_seen_tip = false;
         self.has_seen_current_tip = false;
+        self.stored_looks = None;
     }
 }
 
-/// A target is compared with its last release, or else with what Git has for it.
+/// A target is compared with its last release, or else with what Git has for it, or else with a run that has chosen it.
 fn look_for(daemon: &DaemonState, planned: &PlannedJobs, target: &TargetId) -> Option<Look> {
     let ledger = &daemon.state.ledger;
     let state = ledger.targets.get(target)?;
@@ -250,7 +277,8 @@ fn look_for(daemon: &DaemonState, planned: &PlannedJobs, target: &TargetId) -> O
             is_forbidden: false,
         });
     }
-    let candidate = planned.candidate(target, daemon.now)?.with_placeholders();
+    let candidate = planned.candidate(target, daemon.now).or_else(|| candidate_for_chosen(&daemon.state, target));
+    let candidate = candidate?.with_placeholders();
     let adopts = matches!(state.doubt, Some(Doubt::Unseen(FirstStart { adopts: true, .. })));
     let probe = version_probe(ledger, &candidate.release);
     let is_forbidden = candidate.release.spec.is_restorable() && !is_of_trusted_ref(ledger, &candidate.release);

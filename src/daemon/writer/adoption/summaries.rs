@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::findings::{conclude, note_failure};
-use super::{PlannedJobs, record_other_pipelines};
+use super::{PlannedJobs, record_other_pipelines, waiting_jobs};
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
 use crate::daemon::queries::DaemonState;
@@ -51,7 +51,7 @@ impl<'a> Summaries<'a> {
         {
             conclude(transaction, &target, Conclusion::KeptOut(undone.into()));
         }
-        Ok(())
+        waiting_jobs::withdraw_kept_out(transaction, &target)
     }
 
     fn make_live(

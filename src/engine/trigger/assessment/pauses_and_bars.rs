@@ -1,7 +1,7 @@
 //! Keeps a trigger from deploying to a target that is paused or in doubt, and from bringing back what was rolled back.
 
 use super::{Assessment, TargetStatus};
-use crate::engine::adoption::defaults;
+use crate::engine::adoption::{chosen_targets, defaults};
 use crate::engine::{Origin, Trigger};
 
 /// Returns the status of a job whose target may not be deployed now, or `None` if it may be.
@@ -27,7 +27,9 @@ pub(super) fn restriction_on(
         if origin.trigger == Trigger::Push {
             return Some(TargetStatus::Unseen(obstacle));
         }
-    } else if let Some(why) = defaults::objection(ledger, target, spec, origin, &origin.inputs) {
+    } else if !chosen_targets::needs_look(ledger, target, spec, origin)
+        && let Some(why) = defaults::objection(ledger, target, spec, origin, &origin.inputs)
+    {
         return Some(TargetStatus::NeedsVersion(why));
     }
     if !ledger.has_bars(target) {
