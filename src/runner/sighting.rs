@@ -47,6 +47,8 @@ pub struct Summary {
     pub undone: Option<Undone>,
     /// Whether the target still runs it, with no later deployment half done, and all its inputs are known.
     pub is_current: bool,
+    /// Whether the daemon's key shows that belay has written it for this very target. Otherwise it is only a claim.
+    pub is_signed: bool,
 }
 
 impl Summary {

@@ -100,7 +100,7 @@ pub(super) fn history(
 impl ReleaseView {
     /// Tells whether belay has only someone's word that it has run.
     pub fn is_unverified(&self) -> bool {
-        matches!(self.adoption, Some(Adoption::Declared | Adoption::Trusted))
+        self.adoption.is_some_and(Adoption::is_unverified)
     }
 
     fn new(mut release: Release, state: &State) -> Self {

@@ -11,7 +11,7 @@ use crate::base::snapshot::RefName;
 use crate::base::time::Time;
 use crate::daemon::drift::Finding;
 use crate::engine::trigger::{Assessment, TargetStatus};
-use crate::engine::{Job, JobId, Phase, Release, State, TargetState, Wait};
+use crate::engine::{Job, JobId, Phase, Release, State, TargetState, Wait, explain_claim};
 use crate::model::catalog::TargetId;
 use crate::model::plan::PlanJob;
 
@@ -198,6 +198,9 @@ impl<'a> Survey<'a> {
 fn explain_adoption(live: &Release) -> Option<String> {
     if let Some(defect) = live.defect() {
         return Some(format!("its release {defect}, so belay cannot heal to it or roll back to it"));
+    }
+    if let Some(claim) = explain_claim(live) {
+        return Some(format!("its release {claim}"));
     }
     live.is_unverified().then(|| "adopted unverified: belay has not seen that all of it runs there".to_owned())
 }

@@ -138,6 +138,19 @@ fn withdraw_older_work(context: &mut EventContext, target: &TargetId, asked_befo
     submission::withdraw(context, &older, "the target has had a later release");
 }
 
+/// Tells whether the stages after a release must not take it to have passed.
+fn proves_nothing(ledger: &Ledger, release: &Release) -> bool {
+    match release.adoption {
+        // A person's word must not count as having passed the approvals.
+        Some(Adoption::Declared) => lacks_approval(ledger, release),
+        // What is written in one namespace must not open the way to another.
+        Some(Adoption::Claimed | Adoption::ClaimedVersion) => true,
+        // Its commit is not there to bear the summary's fingerprint out.
+        Some(Adoption::VersionOnly) => true,
+        _ => false,
+    }
+}
+
 /// Notes that a release's pipeline has nothing to deploy until the release's fingerprint changes.
 fn set_mark(ledger: &mut Ledger, release: &Release) {
     let key = release.origin.mark_key(Some(&release.target));
@@ -148,9 +161,7 @@ fn set_mark(ledger: &mut Ledger, release: &Release) {
         return;
     }
     let age = old.map_or(0, |old| old.age);
-    // A person's word must not count as having passed the approvals, for the stages that come after.
-    let proves_nothing = release.adoption == Some(Adoption::Declared) && lacks_approval(ledger, release);
-    let run = if proves_nothing { None } else { Some(release.run) };
+    let run = if proves_nothing(ledger, release) { None } else { Some(release.run) };
     let proof = Proof {
         release: Some(release.id),
         outputs: release.outputs.clone(),

@@ -3,18 +3,24 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::base::text::printable;
 use crate::engine::gates::approval_requests;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::failure::Failure;
+use crate::engine::releases::observation::has_gate;
 use crate::engine::{Ledger, Release, Trigger, Wait};
 
 /// Why belay has taken a release to be live, although no run of this state made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Adoption {
-    /// belay had left a summary of it on the target.
+    /// belay had left a signed summary of it on the target.
     Summarised,
-    /// The same, but the source no longer has its files.
+    /// The target had a summary of it that was not signed, which whoever can edit the target may have written.
+    Claimed,
+    /// Such a summary named another ref than the first branch, where a gate guards the target. Its files are not used.
+    ClaimedVersion,
+    /// The target had a summary of it, but the source no longer has its files.
     VersionOnly,
     /// The target was seen to run it.
     Observed,
@@ -32,9 +38,53 @@ impl Adoption {
         match self {
             Self::VersionOnly => Some("is from a commit whose files the source no longer has"),
             Self::Unknown => Some("was adopted by a guess, and may never have run"),
-            Self::Summarised | Self::Observed | Self::Declared | Self::Trusted => None,
+            Self::ClaimedVersion => Some("is from a ref that only an unsigned summary names"),
+            Self::Summarised | Self::Claimed | Self::Observed | Self::Declared | Self::Trusted => None,
         }
     }
+
+    /// Tells whether belay could deploy such a release again, but has only someone's word that it has run.
+    pub fn is_unverified(self) -> bool {
+        matches!(self, Self::Claimed | Self::Declared | Self::Trusted)
+    }
+}
+
+/// Marks a release as resting on a summary that was not signed. Later releases that keep its versions inherit that.
+pub fn mark_as_claimed(release: &mut Release) {
+    if release.defect().is_none() {
+        release.adoption = Some(Adoption::Claimed);
+    }
+    for pin in release.pins.values_mut() {
+        pin.is_claimed = !pin.inputs.is_empty();
+    }
+}
+
+/// Says why a release may not leave its target, if an unsigned summary has had a say in it. The words follow its
+/// description.
+pub fn explain_claim(release: &Release) -> Option<String> {
+    let confirm = format!("`belay adopt {}`", release.target.arguments());
+    if release.adoption == Some(Adoption::Claimed) {
+        return Some(format!("is known only from an unsigned summary, until {confirm} confirms it"));
+    }
+    let pin = release.pins.values().find(|pin| pin.is_claimed)?;
+    let input = printable(pin.inputs.keys().next()?);
+    Some(format!(
+        "has its input `{input}` from an unsigned summary, until a run is given that or {confirm} confirms it"
+    ))
+}
+
+/// Says why belay does not heal to an adopted release, in words that follow its description.
+pub fn objection_to_healing(ledger: &Ledger, release: &Release) -> Option<&'static str> {
+    if let Some(defect) = release.defect() {
+        return Some(defect);
+    }
+    if lacks_approval(ledger, release) {
+        return Some("was adopted unverified, and has not passed the approvals");
+    }
+    if release.adoption == Some(Adoption::Claimed) && has_gate(ledger, &release.spec) {
+        return Some("is known only from an unsigned summary, and may not have passed the policies");
+    }
+    None
 }
 
 /// Tells whether deploying a release again would put something past its environment's approvals.

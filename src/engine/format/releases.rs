@@ -96,6 +96,8 @@ struct PinFormat {
     written: String,
     #[serde(rename = "defaults")]
     defaults: BTreeMap<String, String>,
+    #[serde(rename = "is_claimed", default, skip_serializing_if = "std::ops::Not::not")]
+    is_claimed: bool,
 }
 stored_as!(Pin, PinFormat);
 

@@ -21,6 +21,8 @@ pub struct Pin {
     pub(crate) written: String,
     /// The inputs' defaults as each pipeline last saw them, by pipeline. A change to these ends the pin too.
     pub(crate) defaults: BTreeMap<String, String>,
+    /// Whether `inputs` go back to a summary that was not signed, and to no run that was given them.
+    pub(crate) is_claimed: bool,
 }
 
 impl Pin {
@@ -81,6 +83,7 @@ pub fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: O
         {
             pin.inputs.clone_from(&older.inputs);
             pin.values.extend(older.inputs.clone());
+            pin.is_claimed = older.is_claimed;
         }
         for (pipeline, defaults) in live.iter().flat_map(|live| &live.defaults) {
             pin.defaults.entry(pipeline.clone()).or_insert_with(|| defaults.clone());

@@ -21,7 +21,7 @@ use crate::engine::ledger::slots::Slots;
 use crate::engine::releases::restarts::is_restart;
 use crate::engine::{
     Bar, Changes, Contents, Doubt, Job, JobId, Looks, ManualFreeze, ManualFreezes, Marks, Origin, Pause, Release,
-    ReleaseId, Run, RunId, Successions, TargetState, Targets, Trigger, Wait, lacks_approval,
+    ReleaseId, Run, RunId, Successions, TargetState, Targets, Trigger, Wait, objection_to_healing,
 };
 use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::Approvers;
@@ -143,11 +143,8 @@ impl Ledger {
         if let Some(obstacle) = self.looks.obstacle(target, Trigger::Heal) {
             return Some(obstacle);
         }
-        if let Some(defect) = good.defect() {
-            return Some(format!("{} {defect}", good.describe()));
-        }
-        if lacks_approval(self, good) {
-            return Some(format!("{} was adopted unverified, and has not passed the approvals", good.describe()));
+        if let Some(objection) = objection_to_healing(self, good) {
+            return Some(format!("{} {objection}", good.describe()));
         }
         if state.paused.is_some() {
             return Some("it is paused".to_owned());

@@ -39,7 +39,7 @@ pub fn is_of_trusted_ref(ledger: &Ledger, release: &Release) -> bool {
 }
 
 /// Tells whether a deployment would have to pass an approval or a policy, or wait for a broken rule.
-fn has_gate(ledger: &Ledger, spec: &DeploymentSpec) -> bool {
+pub fn has_gate(ledger: &Ledger, spec: &DeploymentSpec) -> bool {
     ledger.approvers(spec).is_some()
         || ledger.broken_rule_on(spec).is_some()
         || ledger.gate_rules.policies.root_file().is_some()

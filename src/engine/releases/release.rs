@@ -67,7 +67,7 @@ pub struct Release {
     pub late_health: Option<LateHealth>,
     /// Whether it is live only because its version was seen running. Its script may never have ended, so it proves nothing.
     pub was_cut_off: bool,
-    /// What it rests on, if it was adopted. Release 0.1 did not store it.
+    /// What it rests on, if it was adopted, or an unsigned summary has made it live. Release 0.1 did not store it.
     pub adoption: Option<Adoption>,
 }
 
@@ -138,12 +138,14 @@ impl Release {
 
     /// Tells whether belay has only someone's word that it has run. Then it may never have been approved.
     pub fn is_unverified(&self) -> bool {
-        self.run == 0 && matches!(self.adoption, None | Some(Adoption::Declared | Adoption::Trusted))
+        self.adoption.map_or(self.run == 0, Adoption::is_unverified)
     }
 
     /// Returns when it reached its target, unless it was only found there.
     pub fn known_start(&self) -> Option<Time> {
-        let is_known = self.run > 0 || matches!(self.adoption, Some(Adoption::Summarised | Adoption::VersionOnly));
+        let is_from_summary =
+            matches!(self.adoption, Some(Adoption::Summarised | Adoption::Claimed | Adoption::VersionOnly));
+        let is_known = self.run > 0 || is_from_summary;
         is_known.then_some(self.started)
     }
 

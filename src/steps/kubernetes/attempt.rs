@@ -67,7 +67,7 @@ fn open_and_attempt(launch: &Launch, host: &Host, journal: &mut Journal) -> Fall
         // The step that deploys the manifests may name its namespace by an output that an earlier step cannot have.
         let home = summary::namespace(host, &launch.context, api).unwrap_or_else(|_| namespace.clone());
         let custody =
-            Custody { claims: host.claims.hold(api, inventory.owner()), summary: SummaryKeeper::new(api, home) };
+            Custody { claims: host.claims.hold(api, inventory.owner()), summary: SummaryKeeper::new(host, api, home) };
         let step = StepContext::new(launch, host, inputs, &connection, &custody, &target, began)?;
         if launch.is_retried_after_outage && !journal.has_changed_things() {
             check_reach(&step)?;

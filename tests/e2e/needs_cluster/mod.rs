@@ -37,6 +37,7 @@ mod steps;
 mod strategies;
 mod summary;
 mod verifying;
+mod versions;
 
 use std::ops::Deref;
 use std::process::Command;

@@ -1,55 +1,15 @@
 //! A daemon whose state is new or restored finds out from the cluster what runs there, and deploys no older version.
 
-use serde_json::Value;
-
+use super::versions::project;
 use super::{Cluster, config_map};
-use crate::support::{BELAY, Daemon, assert_has, list, targets, wait_until};
+use crate::support::{assert_has, targets, wait_until};
 
-/// `api` gets its version from an input, whose default is 1. A release fails if `k8s/bad.yaml` is there.
-const PROJECT: &str = r#"#- deploy.yaml
-service:
-  name: api
-  artifacts: {primary: {image: demo, tag: "${{ inputs.version }}"}}
-  manifests: [k8s]
----
-pipeline:
-  name: release
-  on: push
-  inputs: {version: {default: "1"}}
-  stages:
-    - {service: api, environment: live, steps: [{uses: k8sRollingDeployStep}, {run: test ! -e k8s/bad.yaml}]}
-#- k8s/api.yaml
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: api}
-spec:
-  replicas: 0
-  selector: {matchLabels: {app: api}}
-  template:
-    metadata: {labels: {app: api}}
-    spec:
-      containers:
-        - name: app
-          image: ${{ artifacts.primary.image }}
-"#;
+/// A release fails if `k8s/bad.yaml` is there.
+const STEPS: &str = "steps: [{uses: k8sRollingDeployStep}, {run: test ! -e k8s/bad.yaml}]";
+
+const OFTEN: [&str; 2] = ["--drift-interval", "500ms"];
 
 impl Cluster {
-    /// Starts a daemon that has not been told that nothing is deployed yet.
-    fn serve_in_doubt(&self, options: &[&str]) -> Daemon {
-        let mut serve = self.command(BELAY);
-        serve.env_remove("BELAY_FRESH").args(["serve", "--repo", ".", "--drift-interval", "500ms"]).args(options);
-        self.start(&mut serve)
-    }
-
-    fn lose_state(&self, daemon: Daemon) {
-        daemon.stop();
-        self.shell_in("", "rm -r state");
-    }
-
-    fn release_version(&self, version: &str) {
-        self.belay(&["run", "release", "--input", &format!("version={version}"), "--wait"]).ok();
-    }
-
     /// Returns the image of `api`, and how often its Deployment has changed.
     fn running_in(&self, namespace: &str) -> String {
         let fields = "{.spec.template.spec.containers[0].image} {.metadata.generation}";
@@ -58,13 +18,6 @@ impl Cluster {
 
     fn running(&self) -> String {
         self.running_in(&self.namespace)
-    }
-
-    fn wait_until_all_synced(&self) -> Value {
-        self.settle();
-        self.wait_for_status("every target to be in sync", |status| {
-            list(&status["targets"]).iter().all(|target| target["sync"] == "synced")
-        })
     }
 }
 
@@ -86,8 +39,8 @@ pipeline:
         );
         cluster.environment(&format!("drift: {drift}"), "") + &promoted
     };
-    cluster.commit(&[PROJECT, &config_map("extra"), &environments("heal")].concat());
-    let mut daemon = cluster.serve(&[]);
+    cluster.commit(&[project(STEPS), config_map("extra"), environments("heal")].concat());
+    let mut daemon = cluster.serve_with_key(&[]);
     cluster.settle();
     cluster.release_version("3");
     cluster.wait_for_status("the promotion", |status| targets(status) == ["api live live 3", "api production live 3"]);
@@ -98,7 +51,7 @@ pipeline:
         cluster.lose_state(daemon);
         cluster.write(&environments(drift));
         cluster.shell("git diff --quiet || git commit -qam drift");
-        daemon = cluster.serve_in_doubt(options);
+        daemon = cluster.serve_in_doubt_with_key(&[&OFTEN, options].concat());
         let status = cluster.wait_until_all_synced();
         assert_eq!(targets(&status), ["api live live 3", "api production live 3"], "{drift} {options:?}");
         assert_eq!([cluster.running(), cluster.running_in(&production)], before, "{drift} {options:?}");
@@ -123,7 +76,7 @@ pipeline:
 #[ignore = "needs the test cluster"]
 fn a_restored_backup_does_not_go_back_to_a_release_that_was_replaced_since() {
     let cluster = Cluster::new();
-    cluster.commit(&[PROJECT, &cluster.environment("drift: heal", "")].concat());
+    cluster.commit(&[project(STEPS), cluster.environment("drift: heal", "")].concat());
     let daemon = cluster.serve(&[]);
     cluster.settle();
     cluster.release_version("2");
@@ -132,9 +85,8 @@ fn a_restored_backup_does_not_go_back_to_a_release_that_was_replaced_since() {
     cluster.release_version("3");
     let before = cluster.running();
 
-    cluster.lose_state(daemon);
-    cluster.belay(&["restore", "../backup.tar"]).ok();
-    let _daemon = cluster.serve_in_doubt(&[]);
+    cluster.replace_state_by_backup(daemon);
+    let _daemon = cluster.serve_in_doubt(&OFTEN);
     cluster.belay(&["unfreeze"]).ok();
     assert_eq!(targets(&cluster.wait_until_all_synced()), ["api live live 3"]);
 
@@ -150,7 +102,7 @@ fn a_restored_backup_does_not_go_back_to_a_release_that_was_replaced_since() {
 #[ignore = "needs the test cluster"]
 fn a_stale_summary_is_not_believed_and_without_one_the_version_is_read_from_the_workload() {
     let cluster = Cluster::new();
-    cluster.commit(&[PROJECT, &config_map("extra")].concat());
+    cluster.commit(&[project(STEPS), config_map("extra")].concat());
     let daemon = cluster.serve(&[]);
     cluster.settle();
     cluster.release_version("2");
@@ -163,11 +115,11 @@ fn a_stale_summary_is_not_believed_and_without_one_the_version_is_read_from_the_
 
     cluster.lose_state(daemon);
     let daemon = cluster.serve_in_doubt(&[]);
-    assert_has(cluster.settle()["targets"][0]["detail"].as_str().unwrap(), "it runs 3");
+    assert_has(&cluster.first_detail(), "it runs 3");
 
     cluster.lose_state(daemon);
     cluster.admin(&format!("kubectl delete {summary}"));
-    let _daemon = cluster.serve_in_doubt(&["--adopt"]);
+    let _daemon = cluster.serve_in_doubt(&[&OFTEN[..], &["--adopt"]].concat());
     assert_eq!(targets(&cluster.wait_until_all_synced()), ["api live live 3"]);
     assert_eq!(cluster.running(), before);
 }
@@ -176,7 +128,7 @@ fn a_stale_summary_is_not_believed_and_without_one_the_version_is_read_from_the_
 #[ignore = "needs the test cluster"]
 fn a_release_that_is_read_back_is_not_promoted_past_the_tests_that_it_may_have_failed() {
     let cluster = Cluster::new();
-    let tested = PROJECT.replace("#- k8s/api.yaml", "    - {id: smoke, steps: [exit 1]}\n#- k8s/api.yaml");
+    let tested = project(STEPS).replace("#- k8s/api.yaml", "    - {id: smoke, steps: [exit 1]}\n#- k8s/api.yaml");
     let promotion = "#- promote.yaml
 environment: {name: next}
 ---
@@ -184,11 +136,11 @@ pipeline:
   stages: [{service: api, environment: next, promote: {from: live}, steps: [note promoted]}]
 ";
     cluster.commit(&[&tested, promotion, &cluster.environment("", "")].concat());
-    let daemon = cluster.serve(&[]);
+    let daemon = cluster.serve_with_key(&[]);
     cluster.settle();
     cluster.lose_state(daemon);
 
-    let _daemon = cluster.serve_in_doubt(&[]);
+    let _daemon = cluster.serve_in_doubt_with_key(&[]);
     cluster.settle();
     assert_has(&cluster.belay(&["promote", "api", "--to", "next"]).failed(), "passed the stage `smoke`");
     assert_eq!(cluster.journal(), [""; 0]);

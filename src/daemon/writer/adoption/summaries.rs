@@ -12,7 +12,10 @@ use crate::daemon::store::StoreError;
 use crate::daemon::writer::repositories::Source;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::trigger::plan_for_inputs;
-use crate::engine::{Adoption, Candidate, Conclusion, LookFailure, Origin, Release, ReleaseStatus, TargetState};
+use crate::engine::{
+    Adoption, Candidate, Conclusion, LookFailure, Origin, Release, ReleaseStatus, TargetState, is_of_trusted_ref,
+    mark_as_claimed,
+};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
 use crate::runner::Summary;
@@ -67,7 +70,7 @@ impl<'a> Summaries<'a> {
             |release: &Release| is_summarised(release) || release.run > 0 && release.started < summary.started;
         let mut later = transaction.daemon.store.releases().list_back_through(&target, is_last)?;
         let known = later.pop_if(|release| is_summarised(release));
-        let found = match &known {
+        let mut found = match &known {
             Some(known) => known.clone(),
             // Without its commit, the release would keep only its version for good.
             None if !self.source.has_been_read() => {
@@ -82,6 +85,10 @@ impl<'a> Summaries<'a> {
                 release
             }
         };
+        // Even of a release that the state has, nothing else shows that it has succeeded, or is live again.
+        if !summary.is_signed {
+            mark_as_claimed(&mut found);
+        }
 
         // The target has gone back from these to an earlier release, although they had succeeded.
         later.retain(|release| release.status == ReleaseStatus::Succeeded && release.started > summary.started);
@@ -160,8 +167,16 @@ fn rebuild(
     let target = &stand_in.release.target;
     // A shallow source lacks the commit, but its tip may well have the same files for this target.
     let tip = daemon.tips.get(&summary.git_ref).map(Arc::as_ref);
-    let exact = revision.into_iter().chain(tip).find_map(|revision| exact_candidate(daemon, revision, target, summary));
-    let adoption = if exact.is_some() { Adoption::Summarised } else { Adoption::VersionOnly };
+    let mut exact =
+        revision.into_iter().chain(tip).find_map(|revision| exact_candidate(daemon, revision, target, summary));
+    let mut adoption = if exact.is_some() { Adoption::Summarised } else { Adoption::VersionOnly };
+    // Even a search for drift would use that ref's connector and secrets, although it may have passed no gate.
+    if !summary.is_signed
+        && exact.as_ref().is_some_and(|exact| !is_of_trusted_ref(&daemon.state.ledger, &exact.release))
+    {
+        exact = None;
+        adoption = Adoption::ClaimedVersion;
+    }
     let mut candidate = exact.or_else(|| planned.candidate(target, daemon.now)).unwrap_or(stand_in);
 
     let origin = Arc::make_mut(&mut candidate.release.origin);

@@ -156,8 +156,9 @@ fn is_still_deployed(daemon: &DaemonState, first_branch: Option<&RefName>, old: 
             }
             // A ref that has only been watched, such as an idle release branch, has no claim to the releases.
             let key = PipelineTarget { pipeline: plan.id().to_owned(), ..old.clone() }.mark_key(git_ref);
+            let mark = daemon.state.ledger.marks.get(&key);
             let has_deployed =
-                plan.on_push && daemon.state.ledger.marks.get(&key).is_some_and(|mark| mark.run.is_some());
+                plan.on_push && mark.is_some_and(|mark| mark.run.is_some() || mark.proof.release.is_some());
             if has_deployed || first_branch == Some(git_ref) {
                 return true;
             }

@@ -10,7 +10,7 @@ use super::timeline::Timeline;
 use crate::base::time::Time;
 use crate::engine::releases::test_results::planned_test_of;
 use crate::engine::trigger::Context;
-use crate::engine::{Adoption, Ledger, Release, ReleaseId, ReleaseStatus, lacks_approval};
+use crate::engine::{Adoption, Ledger, Release, ReleaseId, ReleaseStatus, explain_claim, lacks_approval};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::Revision;
@@ -196,6 +196,9 @@ fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
     }
     if let Some(defect) = release.defect() {
         return Err(Unproved::because(defect));
+    }
+    if let Some(claim) = explain_claim(release) {
+        return Err(Unproved::because(claim));
     }
     if release.was_cut_off {
         let why = Statement::naming(target).preceded_by("was cut off for ");

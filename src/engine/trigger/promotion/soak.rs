@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::candidate::{Member, Unproved};
 use super::timeline::Timeline;
 use crate::base::time::{Time, format_duration};
-use crate::engine::ReleaseStatus;
+use crate::engine::{Adoption, ReleaseStatus};
 
 /// Checks that a release has been on every infrastructure of the source for the time `soak`.
 ///
@@ -38,11 +38,23 @@ struct Soaked {
     is_live: bool,
 }
 
+/// Returns the position of the release from which the time counts. An unsigned summary may name any time.
+fn first_counted(timeline: &Timeline, position: usize) -> usize {
+    for index in (position..=timeline.last_change(position)).rev() {
+        let release = &timeline.releases[index];
+        let may_be_forged = release.adoption == Some(Adoption::Claimed) || release.defect().is_some();
+        if release.status == ReleaseStatus::Succeeded && !may_be_forged {
+            return index;
+        }
+    }
+    position
+}
+
 /// Adds up the time for which a release has been on the target.
 ///
 /// A later deployment that failed and was undone only stops the clock, from its start until it was undone.
 fn time_soaked(timeline: &Timeline, position: usize, now: Time) -> Soaked {
-    let first = timeline.last_change(position);
+    let first = first_counted(timeline, position);
     let mut since = timeline.releases[first].ended.unwrap_or(now);
     let mut time = Duration::ZERO;
     for index in (0..first).rev() {

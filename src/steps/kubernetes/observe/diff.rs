@@ -30,7 +30,7 @@ pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateF
     let mut inventory = Inventory::default();
     if let Some(folder) = state {
         inventory = Inventory::load(folder, target).unwrap_or_default();
-        if let Some(summary) = summary::read(&api, inventory.owner(), &namespace)? {
+        if let Some(summary) = summary::read(&api, inventory.owner(), &namespace, None)? {
             read_back::catch_up(&api, &mut inventory, summary, None)?;
         }
     }

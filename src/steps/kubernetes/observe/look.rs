@@ -12,7 +12,7 @@ use crate::base::time::Time;
 use crate::engine::{Release, StageContext};
 use crate::model::entities::ManifestKind;
 use crate::model::manifest::{Key, pods, text};
-use crate::runner::Sighting;
+use crate::runner::{Sighting, Summary};
 use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::context::Connection;
 use crate::steps::kubernetes::host::RepositoryFiles;
@@ -20,9 +20,10 @@ use crate::steps::kubernetes::kind::KubernetesSpec;
 use crate::steps::kubernetes::state::inventory::{Inventory, owner_name};
 use crate::steps::kubernetes::state::record::Entry;
 use crate::steps::kubernetes::summary::format::{StoredRelease, StoredSummary};
-use crate::steps::kubernetes::summary::{self, LABEL, MANAGER};
+use crate::steps::kubernetes::summary::{self, LABEL, MANAGER, signature};
 use crate::system::cluster::{self, Address, Api};
 use crate::system::progress::{Fallible, Fault};
+use crate::system::secrets::LastingKey;
 
 /// A namespace that has none of these is taken to hold nothing of a chart or a kustomization. Helm's releases are
 /// Secrets.
@@ -46,6 +47,8 @@ pub struct Round {
     /// Each namespace's summaries by their names, or `None` if the account may not list them.
     summaries: HashMap<Collection, Option<HashMap<String, Value>>>,
     workloads: Workloads,
+    /// Read when the first summary is found.
+    key: Option<LastingKey>,
 }
 
 pub fn look(host: &Host, candidate: &Release, round: &mut Round) -> Fallible<Sighting> {
@@ -109,7 +112,16 @@ impl Search<'_> {
         if stored.is_current && (evidence == Evidence::ChangedSince || self.contradicts_version(&keys, &release)?) {
             return self.compare();
         }
-        Ok(Sighting::Summarised(Box::new(release.into_summary(self.candidate, stored.is_current))))
+        let is_signed = self.is_signed(&config_map)?;
+        let summary = Summary { is_signed, ..release.into_summary(self.candidate, stored.is_current) };
+        Ok(Sighting::Summarised(Box::new(summary)))
+    }
+
+    fn is_signed(&mut self, config_map: &Value) -> Fallible<bool> {
+        if self.round.key.is_none() {
+            self.round.key = signature::find_key(self.host)?;
+        }
+        Ok(signature::is_signed(config_map, &self.api.server(), self.round.key.as_ref()))
     }
 
     /// A version that a summary names may be promoted, so a workload must show it if any runs the image.

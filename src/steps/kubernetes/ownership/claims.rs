@@ -117,7 +117,7 @@ fn is_yet_to_be_read_back(step: &StepContext, other: &str, key: &Key) -> Fallibl
         return Ok(false);
     }
     let namespace = if key.namespace.is_empty() { step.namespace() } else { &key.namespace };
-    Ok(summary::read(step.api(), other, namespace)?.is_some())
+    Ok(summary::read(step.api(), other, namespace, None)?.is_some())
 }
 
 fn has_given_up(step: &StepContext, other: &str, theirs: Option<&Inventory>, key: &Key) -> Fallible<bool> {

@@ -36,6 +36,8 @@ pub struct StoredSummary {
     pub is_current: bool,
     /// `None` if it was too large.
     pub inventory: Option<ClusterCopy>,
+    /// Whether belay vouches for the release. Such a summary is signed when it is written, if there is a key.
+    pub is_trusted: bool,
 }
 
 /// What a target keeps of its live release. It has no outputs, and of the commit no author or message.
@@ -64,7 +66,7 @@ pub struct StoredRelease {
 }
 
 impl StoredSummary {
-    /// Returns `None` unless the ConfigMap is a summary of `owner` that this belay can read.
+    /// Returns `None` unless the ConfigMap is a summary of `owner` that this belay can read. It checks no signature.
     pub fn parse(config_map: &Value, owner: &str) -> Option<Self> {
         let data = &config_map["data"];
         if data["format"] != FORMAT || data["target"] != owner {
@@ -72,7 +74,7 @@ impl StoredSummary {
         }
         let release = parse_json(&data["release"]);
         let is_current = release.is_some() && data["current"] == "true";
-        Some(Self { release, is_current, inventory: parse_json(&data["inventory"]) })
+        Some(Self { release, is_current, inventory: parse_json(&data["inventory"]), is_trusted: false })
     }
 
     /// Returns the ConfigMap to apply. It has no inventory if that would not fit.
@@ -180,6 +182,7 @@ impl StoredRelease {
             live_since: self.live_since,
             undone: self.undone,
             is_current: is_running && has_all_inputs,
+            is_signed: false,
         };
         summary.drop_inputs_refused_by(&candidate.spec);
         summary

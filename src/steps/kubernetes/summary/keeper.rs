@@ -9,19 +9,22 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::format::{StoredRelease, StoredSummary};
-use super::{LABEL, MANAGER, Place};
+use super::{LABEL, MANAGER, Place, signature};
 use crate::base::time::Time;
 use crate::engine::{Release, Role};
+use crate::steps::kubernetes::Host;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::state::inventory::{ClusterCopy, Inventory};
 use crate::system::cluster::{Access, Api, Patch};
 use crate::system::progress::{Fallible, Fault};
+use crate::system::secrets::LastingKey;
 
 /// An admission webhook for ConfigMaps that is down must not hold a deployment up.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct SummaryKeeper {
     place: Place,
+    key: Option<LastingKey>,
     /// What the cluster has, as far as the step knows.
     stored: RefCell<Option<StoredSummary>>,
     /// Why the last write failed, if it did.
@@ -31,9 +34,13 @@ pub struct SummaryKeeper {
 }
 
 impl SummaryKeeper {
-    pub fn new(api: &Api, namespace: String) -> Self {
+    pub fn new(host: &Host, api: &Api, namespace: String) -> Self {
         let place = Place { context: api.access.context.clone(), namespace };
-        Self { place, stored: RefCell::default(), failure: RefCell::default(), is_finished: Cell::new(false) }
+        let key = signature::find_key(host).unwrap_or_else(|fault| {
+            api.observer.say(&format!("the target's summary in the cluster cannot be signed: {fault}"));
+            None
+        });
+        Self { place, key, stored: RefCell::default(), failure: RefCell::default(), is_finished: Cell::new(false) }
     }
 
     pub fn place(&self) -> &Place {
@@ -46,9 +53,9 @@ impl SummaryKeeper {
         // Tidying may have nothing else to ask the cluster, and a rollback has work to do in the cluster that it leaves.
         let is_elsewhere = !step.is_deploying() && inventory.context().is_some_and(|last| last != context);
         let found = if step.launch().role == Role::Tidy || is_elsewhere {
-            super::read(&impatient(step)?, inventory.owner(), namespace).unwrap_or_default()
+            super::read(&impatient(step)?, inventory.owner(), namespace, self.key.as_ref()).unwrap_or_default()
         } else {
-            super::read(step.api(), inventory.owner(), namespace)?
+            super::read(step.api(), inventory.owner(), namespace, self.key.as_ref())?
         };
         self.stored.replace(found.clone());
         Ok(found)
@@ -83,8 +90,12 @@ impl SummaryKeeper {
         } else {
             self.describe(step, release)
         };
-        let summary =
-            StoredSummary { release: Some(described), is_current: true, inventory: Some(copy_of(step, inventory)) };
+        let summary = StoredSummary {
+            release: Some(described),
+            is_current: true,
+            inventory: Some(copy_of(step, inventory)),
+            is_trusted: is_proven(release) && (is_rollback || !self.has_only_claim_of(release)),
+        };
         let written = self.write(step, inventory, summary);
 
         let left = inventory.take_summary_places_but(&self.place);
@@ -143,6 +154,16 @@ impl SummaryKeeper {
             release: live.map(|live| self.describe(step, live)),
             is_current: keeps_release && was_current,
             inventory: Some(copy_of(step, inventory)),
+            is_trusted: live.is_some_and(|live| is_proven(live) && !self.has_only_claim_of(live)),
+        }
+    }
+
+    /// Tells whether the cluster's summary names the release, and is not signed. [`Self::describe`] copies from that,
+    /// so its result must not be signed either.
+    fn has_only_claim_of(&self, release: &Release) -> bool {
+        match &*self.stored.borrow() {
+            Some(StoredSummary { release: Some(stored), is_trusted: false, .. }) => stored.is(release),
+            _ => false,
         }
     }
 
@@ -160,7 +181,12 @@ impl SummaryKeeper {
     fn write(&self, step: &StepContext, inventory: &Inventory, summary: StoredSummary) -> Option<Value> {
         let namespace = &self.place.namespace;
         let address = super::address(inventory.owner(), namespace);
-        let config_map = summary.to_config_map(inventory.owner(), namespace, Time::now());
+        let mut config_map = summary.to_config_map(inventory.owner(), namespace, Time::now());
+        if summary.is_trusted
+            && let Some(key) = &self.key
+        {
+            signature::sign(&mut config_map, &step.api().server(), key);
+        }
         match impatient(step).and_then(|api| api.patch(&address, Patch::Apply, &config_map, MANAGER)) {
             Ok(written) => {
                 if written["data"]["inventory"].is_null() {
@@ -176,6 +202,11 @@ impl SummaryKeeper {
             }
         }
     }
+}
+
+/// A signature must not turn what belay was only told into proof for the next state.
+fn is_proven(release: &Release) -> bool {
+    !release.is_unverified() && release.defect().is_none()
 }
 
 fn impatient<'a>(step: &StepContext<'a>) -> Fallible<Api<'a>> {

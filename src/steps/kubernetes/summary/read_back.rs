@@ -19,7 +19,7 @@ const LONGEST_NAME: usize = 63;
 /// Reads the summary of a release's target and catches up with it, outside any step. Nothing is stored.
 pub fn for_release(host: &Host, api: &Api, release: &Release, inventory: &mut Inventory) -> Fallible<()> {
     let namespace = super::namespace(host, &StageContext::of_release(release), api)?;
-    if let Some(summary) = super::read(api, inventory.owner(), &namespace)? {
+    if let Some(summary) = super::read(api, inventory.owner(), &namespace, None)? {
         catch_up(api, inventory, summary, Some(release))?;
     }
     Ok(())

@@ -6,6 +6,8 @@ use super::item;
 use crate::base::time::Time;
 use crate::steps::kubernetes::state::inventory::{ClusterCopy, Item, Part};
 use crate::steps::kubernetes::summary::format::StoredSummary;
+use crate::steps::kubernetes::summary::signature::{is_signed, sign};
+use crate::system::secrets::LastingKey;
 
 const OWNER: &str = "api/live/default";
 
@@ -56,6 +58,30 @@ fn a_summary_of_another_format_or_target_is_ignored_and_a_damaged_one_is_not_cur
     assert!(edited("target", "web/live/default").is_none());
     assert!(!edited("release", "{").unwrap().is_current);
     assert!(edited("inventory", "[]").unwrap().inventory.is_none());
+}
+
+#[test]
+fn a_signature_holds_only_for_its_content_place_and_key() {
+    const SERVER: &str = "https://cluster.example";
+    let folder = tempfile::tempdir().unwrap();
+    let new_key = |name: &str| LastingKey::find(Some(&folder.path().join(name)), &folder.path().join("state")).unwrap();
+    let key = new_key("ours");
+    let mut signed = parse(format_1()).unwrap().to_config_map(OWNER, "shop", Time(0));
+    assert!(!is_signed(&signed, SERVER, key.as_ref()));
+    sign(&mut signed, SERVER, key.as_ref().unwrap());
+    assert!(is_signed(&signed, SERVER, key.as_ref()));
+
+    assert!(!is_signed(&signed, SERVER, None));
+    assert!(!is_signed(&signed, SERVER, new_key("theirs").as_ref()));
+    assert!(!is_signed(&signed, "https://other.example", key.as_ref()));
+    let mut moved = signed.clone();
+    moved["metadata"]["namespace"] = "other".into();
+    assert!(!is_signed(&moved, SERVER, key.as_ref()));
+    for name in signed["data"].as_object().unwrap().keys() {
+        let mut edited = signed.clone();
+        edited["data"][name] = "edited".into();
+        assert!(!is_signed(&edited, SERVER, key.as_ref()), "{name}");
+    }
 }
 
 #[test]

@@ -63,7 +63,7 @@ pub fn flags(view: &TargetView) -> Markup {
         @if view.held && view.state != TargetCondition::Held { (flag("bad", "held", None)) }
         @if view.paused && view.state != TargetCondition::Paused { (flag("wary", "paused", None)) }
         @if let Some(freeze) = &view.frozen { (flag("cold", "frozen", Some(freeze))) }
-        @if matches!(view.adoption, Some(Adoption::Declared | Adoption::Trusted)) { (flag("wary", "unverified", None)) }
+        @if view.adoption.is_some_and(Adoption::is_unverified) { (flag("wary", "unverified", None)) }
         @if view.git_ahead && view.active_run.is_none() { (flag("wary", "Git is ahead", None)) }
     }
 }
