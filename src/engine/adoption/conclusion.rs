@@ -23,7 +23,9 @@ pub enum Conclusion {
     InDoubt(Doubt),
     /// A release is live there that the state does not have.
     Adopted(Box<Release>),
-    /// A release that the state has is live there, whatever the state took to be.
+    /// The same, from a summary. Jobs go on waiting until [`Self::Settled`], as more conclusions may follow.
+    ReadBack(Box<Release>),
+    /// A release that the state has is live there, whatever the state took to be. Jobs go on waiting here too.
     Live(Box<Release>),
     /// What was asked for before this time has been done or overtaken there, without the state's knowledge.
     Overtaken(Time),
@@ -58,10 +60,10 @@ pub fn apply(context: &mut EventContext, target: &TargetId, conclusion: Conclusi
             state.doubt = Some(doubt);
         }
         Conclusion::Adopted(release) => {
-            let release = number(ledger, *release);
-            ledger.changes.sealed.insert(release.id);
-            make_live(context, release);
+            ledger.looks.remove(target);
+            make_new_live(context, *release);
         }
+        Conclusion::ReadBack(release) => make_new_live(context, *release),
         Conclusion::Live(release) => {
             let ended = release.ended.or(Some(now));
             let status = ReleaseStatus::Succeeded;
@@ -101,6 +103,13 @@ fn keep_out(ledger: &mut Ledger, target: &TargetId, undone: Undone) {
     ledger.marks.set(key, Mark { run: Some(0), age, hold, ..Mark::recorded(fingerprint, &live.origin.commit) });
 }
 
+fn make_new_live(context: &mut EventContext, release: Release) {
+    let ledger = &mut context.state.ledger;
+    let release = number(ledger, release);
+    ledger.changes.sealed.insert(release.id);
+    make_live(context, release);
+}
+
 fn number(ledger: &mut Ledger, release: Release) -> Release {
     ledger.last_release += 1;
     let replaced = ledger.good(&release.target);
@@ -124,7 +133,6 @@ fn make_live(context: &mut EventContext, release: Release) {
     }
     let release = ledger.save(release);
     set_mark(ledger, &release);
-    ledger.looks.remove(&target);
     ledger.targets.stop_awaiting_successor(&target);
     let state = ledger.targets.edit(&target);
     state.set_good(release);

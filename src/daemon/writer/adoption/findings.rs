@@ -176,7 +176,7 @@ fn judge_without_summary(daemon: &DaemonState, live: Option<Arc<Release>>, sight
 /// Hands a conclusion to the engine, and logs it if it is news.
 pub(super) fn conclude(transaction: &mut Transaction, target: &TargetId, conclusion: Conclusion) {
     let doubt = if let Conclusion::InDoubt(doubt) = &conclusion { Some(doubt.explain().to_owned()) } else { None };
-    let finds_release = matches!(conclusion, Conclusion::Adopted(_) | Conclusion::Live(_));
+    let finds_release = matches!(conclusion, Conclusion::Adopted(_) | Conclusion::ReadBack(_) | Conclusion::Live(_));
     transaction.decide(Event::Conclude(target.clone(), conclusion));
     let text = match (doubt, transaction.daemon.state.ledger.good(target)) {
         (Some(doubt), _) => format!("{target}: {doubt}; `belay why {}` says how to go on", target.arguments()),

@@ -43,9 +43,14 @@ impl<'a> Summaries<'a> {
         let target = candidate.release.target.clone();
         let state = transaction.daemon.state.ledger.targets.get(&target).cloned().unwrap_or_default();
         if is_news(&summary, &state) && !is_being_repeated(transaction.daemon, &summary, &state) {
-            self.make_live(transaction, planned, candidate, &summary)?;
-        } else {
-            conclude(transaction, &target, Conclusion::Settled);
+            let lineage = Lineage::of(transaction.daemon, &target, &summary)?;
+            // Without its commit, the release would keep only its version for good.
+            if lineage.known.is_none() && !self.source.has_been_read() {
+                let problem = "its summary names a commit, and the repository cannot be read".to_owned();
+                note_failure(transaction, &target, LookFailure { problem, is_outage: true });
+                return Ok(());
+            }
+            self.make_live(transaction, planned, candidate, &summary, lineage)?;
         }
         let is_live = transaction.daemon.state.ledger.good(&target).is_some_and(|live| describes(&summary, live));
         if is_live
@@ -54,7 +59,10 @@ impl<'a> Summaries<'a> {
         {
             conclude(transaction, &target, Conclusion::KeptOut(undone.into()));
         }
-        waiting_jobs::withdraw_kept_out(transaction, &target)
+        waiting_jobs::withdraw_kept_out(transaction, &target)?;
+        // This comes last, because the jobs that have waited begin at once.
+        conclude(transaction, &target, Conclusion::Settled);
+        Ok(())
     }
 
     fn make_live(
@@ -63,21 +71,11 @@ impl<'a> Summaries<'a> {
         planned: &PlannedJobs,
         candidate: Candidate,
         summary: &Summary,
+        Lineage { known, undone }: Lineage,
     ) -> Result<(), StoreError> {
         let target = candidate.release.target.clone();
-        let is_summarised = |release: &Release| describes(summary, release);
-        let is_last =
-            |release: &Release| is_summarised(release) || release.run > 0 && release.started < summary.started;
-        let mut later = transaction.daemon.store.releases().list_back_through(&target, is_last)?;
-        let known = later.pop_if(|release| is_summarised(release));
         let mut found = match &known {
             Some(known) => known.clone(),
-            // Without its commit, the release would keep only its version for good.
-            None if !self.source.has_been_read() => {
-                let problem = "its summary names a commit, and the repository cannot be read".to_owned();
-                note_failure(transaction, &target, LookFailure { problem, is_outage: true });
-                return Ok(());
-            }
             None => {
                 let revision = self.revision(transaction.daemon, summary)?;
                 let release = rebuild(transaction.daemon, planned, candidate, summary, revision.as_deref());
@@ -90,10 +88,7 @@ impl<'a> Summaries<'a> {
             mark_as_claimed(&mut found);
         }
 
-        // The target has gone back from these to an earlier release, although they had succeeded.
-        later.retain(|release| release.status == ReleaseStatus::Succeeded && release.started > summary.started);
-        if !later.is_empty() {
-            let undone: Vec<Arc<Release>> = later.into_iter().map(Arc::new).collect();
+        if !undone.is_empty() {
             let bars = transaction.daemon.rollbacks().bars_for(&undone, &found)?;
             conclude(transaction, &target, Conclusion::RolledBack { undone, bars });
         }
@@ -101,7 +96,7 @@ impl<'a> Summaries<'a> {
         let last_begun = if summary.undone.is_some() { summary.live_since } else { summary.started };
         conclude(transaction, &target, Conclusion::Overtaken(last_begun));
         let conclusion =
-            if known.is_some() { Conclusion::Live(found.into()) } else { Conclusion::Adopted(found.into()) };
+            if known.is_some() { Conclusion::Live(found.into()) } else { Conclusion::ReadBack(found.into()) };
         conclude(transaction, &target, conclusion);
         if !summary.is_current {
             let why = "its summary does not show that its last deployment ended; look at what is live".to_owned();
@@ -118,6 +113,25 @@ impl<'a> Summaries<'a> {
         let revision = self.source.past_revision(daemon, &summary.git_ref, &summary.commit.id)?;
         by_ref.insert(summary.git_ref.clone(), revision.clone());
         Ok(revision)
+    }
+}
+
+/// Where a summary's release stands among those that the state has of its target.
+struct Lineage {
+    /// The state's own copy of it.
+    known: Option<Release>,
+    /// The later ones, from which the target has gone back although they had succeeded.
+    undone: Vec<Arc<Release>>,
+}
+
+impl Lineage {
+    fn of(daemon: &DaemonState, target: &TargetId, summary: &Summary) -> Result<Self, StoreError> {
+        let is_last =
+            |release: &Release| describes(summary, release) || release.run > 0 && release.started < summary.started;
+        let mut later = daemon.store.releases().list_back_through(target, is_last)?;
+        let known = later.pop_if(|release| describes(summary, release));
+        later.retain(|release| release.status == ReleaseStatus::Succeeded && release.started > summary.started);
+        Ok(Self { known, undone: later.into_iter().map(Arc::new).collect() })
     }
 }
 
