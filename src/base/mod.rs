@@ -8,6 +8,7 @@ pub mod expr;
 #[cfg(test)]
 pub mod fuzz;
 mod hint;
+pub mod parallel;
 pub mod policy;
 pub mod snapshot;
 pub mod stack;

@@ -1,6 +1,6 @@
 //! Room for parsers and interpreters that recurse, since a stack overflow cannot be caught.
 
-const STACK_SIZE: usize = 32 << 20;
+pub(super) const STACK_SIZE: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LargeStackError {

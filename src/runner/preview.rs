@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::step_runner::{runner_of, runner_with_tag, runners};
 use crate::base::diagnostic::Diagnostic;
+use crate::base::parallel;
 use crate::base::snapshot::{Objects, RefName};
 use crate::model::catalog::{Sources, TargetId};
 use crate::model::entities::Action;
@@ -73,12 +74,15 @@ impl<'a> Preview<'a> {
 
     /// Has each kind check each target, and returns what is wrong.
     pub fn problems(&self) -> Vec<Diagnostic> {
-        let mut problems = BTreeSet::new();
-        for (target, spec) in self.all_specs() {
-            for previewer in runners().filter_map(|runner| runner.previewer()) {
-                problems.extend(previewer.check(self, target, spec));
-            }
-        }
+        let Self { revision, git_ref, inputs, .. } = *self;
+        let check = |(): &mut (), (target, spec): &(&TargetId, &DeploymentSpec), objects: &dyn Objects| {
+            let preview = Preview { revision, objects, git_ref, inputs };
+            let previewers = runners().filter_map(|runner| runner.previewer());
+            previewers.filter_map(|previewer| previewer.check(&preview, target, spec)).collect::<Vec<_>>()
+        };
+        // A check may run a program, so the targets are handed out singly.
+        let found = parallel::map_reading(&self.all_specs(), 1, self.objects, || (), check);
+        let problems: BTreeSet<Diagnostic> = found.into_iter().flatten().collect();
         let mut sources = Sources::new(&self.revision.catalog.tree, self.objects);
         problems.into_iter().map(|problem| sources.attach(problem)).collect()
     }

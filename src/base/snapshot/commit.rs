@@ -23,6 +23,12 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Tells whether both are one commit with the same files. A commit has several snapshots, as the other repositories
+    /// that are mounted in it move on.
+    pub fn is_same_snapshot(&self, other: &Self) -> bool {
+        self.id == other.id && self.tree == other.tree
+    }
+
     /// Describes a snapshot whose source knows no author, message or time, such as a plain folder.
     pub fn without_history(id: impl Into<String>, tree: ObjectId) -> Self {
         Self { id: id.into(), tree, author: String::new(), email: String::new(), message: String::new(), time: None }

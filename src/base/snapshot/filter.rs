@@ -38,6 +38,10 @@ impl Filter {
         self.rules.is_empty()
     }
 
+    pub fn included_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.rules.iter().filter(|rule| !rule.excludes).map(|rule| &rule.pattern)
+    }
+
     pub fn matches(&self, path: &Path) -> bool {
         let deciding_rule = self.rules.iter().rfind(|rule| rule.pattern.matches(path));
         deciding_rule.is_some_and(|rule| !rule.excludes)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use super::{Entry, File, ObjectId, Objects, Tree};
+use super::{Borrowed, Entry, File, ObjectId, Objects, Tree};
 
 /// An object store in memory.
 #[derive(Default)]
@@ -40,5 +40,9 @@ impl Memory {
 impl Objects for Memory {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
         self.0.get(&id).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn for_another_thread(&self) -> Option<Box<dyn Objects + Send + '_>> {
+        Some(Box::new(Borrowed(self)))
     }
 }

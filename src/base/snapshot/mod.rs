@@ -4,6 +4,7 @@
 //! Nothing here knows whether the files came from Git, a folder or the store.
 
 mod commit;
+mod diff;
 mod encoding;
 mod filter;
 mod id;
@@ -20,15 +21,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use commit::{Commit, CommitHeader, RefName, SeenCommit, short};
+pub use diff::{Lookup, TreeDiff};
 pub use filter::{Filter, NameFilter};
 pub use id::{ObjectId, ParseIdError};
 pub use pattern::{PathError, Pattern};
 pub use placeholder::Placeholder;
-pub use select::Files;
+pub use select::{Files, SelectFiles};
 
 /// Where the bytes of files are kept.
 pub trait Objects {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>>;
+
+    /// Returns a way to the same bytes that another thread can use meanwhile, if there is one.
+    fn for_another_thread(&self) -> Option<Box<dyn Objects + Send + '_>> {
+        None
+    }
+}
+
+/// Lets threads share objects that need no handle for each.
+pub struct Borrowed<'a, T>(pub &'a T);
+
+impl<T: Objects> Objects for Borrowed<'_, T> {
+    fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
+        self.0.read(id)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,12 +63,40 @@ pub enum Entry {
     MissingSubmodule(ObjectId),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    File,
+    Link,
+    Folder,
+    MissingSubmodule,
+}
+
+impl Entry {
+    pub fn kind(&self) -> EntryKind {
+        match self {
+            Self::File(_) => EntryKind::File,
+            Self::Link(_) => EntryKind::Link,
+            Self::Folder(_) => EntryKind::Folder,
+            Self::MissingSubmodule(_) => EntryKind::MissingSubmodule,
+        }
+    }
+
+    fn as_folder(&self) -> Option<&Tree> {
+        match self {
+            Self::Folder(tree) => Some(tree),
+            _ => None,
+        }
+    }
+}
+
 /// A folder. Its id is the hash of everything in it, so two trees with one id are equal.
 #[derive(Debug, Eq)]
 pub struct Tree {
     id: ObjectId,
     entries: BTreeMap<OsString, Entry>,
     complete: bool,
+    /// Whether there is a link or a missing submodule anywhere inside.
+    has_links: bool,
 }
 
 impl PartialEq for Tree {
@@ -68,7 +112,12 @@ impl Tree {
             Entry::MissingSubmodule(_) => false,
             Entry::File(_) | Entry::Link(_) => true,
         });
-        Arc::new(Self { id: ObjectId::sha256(&encoding::encode(&entries)), entries, complete })
+        let has_links = entries.values().any(|entry| match entry {
+            Entry::Folder(tree) => tree.has_links,
+            Entry::Link(_) | Entry::MissingSubmodule(_) => true,
+            Entry::File(_) => false,
+        });
+        Arc::new(Self { id: ObjectId::sha256(&encoding::encode(&entries)), entries, complete, has_links })
     }
 
     pub fn empty() -> Arc<Self> {
@@ -124,34 +173,36 @@ impl Tree {
         }
     }
 
-    /// Lists the files that were edited since `old`, as they were in `old`.
-    ///
-    /// Returns `None` if the trees differ in any other way, such as an added file or a changed link.
-    pub fn replaced_files(&self, old: &Self) -> Option<Files> {
-        if self.entries.len() != old.entries.len() {
-            return None;
-        }
-        let mut files = Files::new();
-        for ((name, entry), (old_name, old_entry)) in self.entries.iter().zip(&old.entries) {
-            if name != old_name {
-                return None;
+    /// Tells whether there is a link or a missing submodule on the way to a path, at it, or below it.
+    pub fn has_links_at(&self, path: &Path) -> bool {
+        let mut folder = self;
+        for name in path {
+            if !folder.has_links {
+                return false;
             }
-            if entry == old_entry {
-                continue;
-            }
-            match (entry, old_entry) {
-                (Entry::File(_), Entry::File(old_file)) => {
-                    files.insert(name.into(), *old_file);
-                }
-                (Entry::Folder(folder), Entry::Folder(old_folder)) => {
-                    for (path, old_file) in folder.replaced_files(old_folder)? {
-                        files.insert(Path::new(name).join(path), old_file);
-                    }
-                }
-                _ => return None,
+            match folder.entries.get(name) {
+                Some(Entry::Folder(inner)) => folder = inner,
+                Some(Entry::Link(_) | Entry::MissingSubmodule(_)) => return true,
+                Some(Entry::File(_)) | None => return false,
             }
         }
-        Some(files)
+        folder.has_links
+    }
+
+    /// Lists the paths of the links, without entering the folders that have none.
+    pub fn links(&self) -> Vec<PathBuf> {
+        let mut links = Vec::new();
+        if !self.has_links {
+            return links;
+        }
+        for (name, entry) in &self.entries {
+            match entry {
+                Entry::Link(_) => links.push(name.into()),
+                Entry::Folder(inner) => links.extend(inner.links().iter().map(|link| Path::new(name).join(link))),
+                Entry::File(_) | Entry::MissingSubmodule(_) => {}
+            }
+        }
+        links
     }
 
     /// Visits everything that is not a folder, in path order, without following links.

@@ -7,6 +7,7 @@ use globset::{GlobBuilder, GlobMatcher};
 /// The matcher panics when its regular expression is too large or too deep, so globs have these limits.
 const LONGEST_GLOB: usize = 512;
 const MOST_BRACES: usize = 16;
+const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
 
 /// Why a path or glob names no files.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,10 +52,24 @@ impl Pattern {
             return Err(PathError::Escapes(text.into()));
         }
         parts.pop_if(|last| *last == "**");
-        let literal_count = parts.iter().take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).count();
+        let literal_count = parts.iter().take_while(|part| !part.contains(WILDCARDS)).count();
         let (literal_parts, glob_parts) = parts.split_at(literal_count);
         let rest = if glob_parts.is_empty() { None } else { Some(compile_glob(&glob_parts.join("/"))?) };
         Ok(Self { base: literal_parts.iter().collect(), rest })
+    }
+
+    /// Tells whether `path` is in the base of the pattern `text`. This is much cheaper than making the pattern.
+    pub fn may_match(text: &str, path: &Path) -> bool {
+        let mut names = path.as_os_str().as_encoded_bytes().split(|byte| *byte == b'/');
+        for part in text.split('/').filter(|part| !matches!(*part, "" | ".")) {
+            if names.next() != Some(part.as_bytes()) {
+                return part.contains(WILDCARDS);
+            }
+            if part.contains(WILDCARDS) {
+                break;
+            }
+        }
+        true
     }
 
     pub fn base(&self) -> &Path {

@@ -29,6 +29,25 @@ enum Resolved<'a> {
     Folder { tree: &'a Tree, real_path: Vec<OsString> },
 }
 
+/// A snapshot, or a view of one that records what is looked up.
+pub trait SelectFiles {
+    /// See [`Tree::select`].
+    fn select(&self, pattern: &Pattern) -> Result<Files, PathError>;
+
+    /// See [`Tree::file_at`].
+    fn file_at(&self, path: &Path) -> Option<File>;
+}
+
+impl SelectFiles for Tree {
+    fn select(&self, pattern: &Pattern) -> Result<Files, PathError> {
+        Self::select(self, pattern)
+    }
+
+    fn file_at(&self, path: &Path) -> Option<File> {
+        Self::file_at(self, path)
+    }
+}
+
 impl Tree {
     /// Returns the files that a pattern names. A path that is not there names nothing.
     pub fn select(&self, pattern: &Pattern) -> Result<Files, PathError> {
@@ -56,6 +75,12 @@ impl Tree {
     /// Returns the files behind the link at `path`.
     pub fn select_link(&self, path: &Path) -> Result<Files, PathError> {
         self.select(&Pattern { base: path.into(), rest: None })
+    }
+
+    /// Returns where the files behind the link at `path` really are.
+    pub fn real_paths_behind(&self, path: &Path) -> Result<Vec<PathBuf>, PathError> {
+        let matches = search(self, &Pattern { base: path.into(), rest: None })?;
+        Ok(matches.into_values().map(|resolved| resolved.real_path).collect())
     }
 }
 

@@ -8,7 +8,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::base::snapshot::{Entry, File, ObjectId, Objects, Tree};
+use crate::base::parallel;
+use crate::base::snapshot::{Borrowed, Entry, File, ObjectId, Objects, Tree};
+
+/// How many files a thread hashes at a time.
+const FILES_AT_ONCE: usize = 256;
 
 /// A snapshot of files on the disk. Their contents are read again when they are asked for.
 pub struct Folder {
@@ -43,11 +47,12 @@ impl Folder {
         mut entries: BTreeMap<PathBuf, Entry>,
         hash_kind: gix::hash::Kind,
     ) -> io::Result<Self> {
+        let files: Vec<PathBuf> = files.into_iter().collect();
+        let found = parallel::map(&files, FILES_AT_ONCE, |relative| read_entry(&root.join(relative), hash_kind));
         let mut paths_by_id = HashMap::new();
-        for relative in files {
+        for (relative, entry) in files.into_iter().zip(found) {
             let path = root.join(&relative);
-            let entry = read_entry(&path, hash_kind)
-                .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
+            let entry = entry.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
             let Some(entry) = entry else { continue };
             if let Entry::File(file) = &entry {
                 paths_by_id.insert(file.id, path);
@@ -66,6 +71,10 @@ impl Objects for Folder {
             return Err(io::Error::other(format!("{} changed while it was being read", path.display())));
         }
         Ok(bytes)
+    }
+
+    fn for_another_thread(&self) -> Option<Box<dyn Objects + Send + '_>> {
+        Some(Box::new(Borrowed(self)))
     }
 }
 

@@ -281,6 +281,15 @@ impl Objects for GitReader {
             }
         }
     }
+
+    fn for_another_thread(&self) -> Option<Box<dyn Objects + Send + '_>> {
+        Some(Box::new(Self {
+            repository: self.repository.clone(),
+            subfolder: self.subfolder.clone(),
+            cache: self.cache.clone(),
+            submodules: self.submodules.clone(),
+        }))
+    }
 }
 
 fn parse_id(hex: &str) -> Option<gix::ObjectId> {

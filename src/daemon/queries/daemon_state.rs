@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::ChangeFinder;
 use super::known_targets::KnownTargets;
-use super::revisions::{RevisionCache, Revisions};
+use super::revision_cache::RevisionCache;
+use super::revisions::Revisions;
 use super::rollback::RollbackPlanner;
 use super::survey::Survey;
 use super::{TargetSelector, Visible};

@@ -245,7 +245,7 @@ impl<'a> Push<'a> {
         for (old, new) in &renames.successors {
             // A renamed target leaves nothing behind, unless it has Kubernetes objects, which may need removing.
             if let Some(before) = renames.before.get(old)
-                && before.is_same_installation(&renames.after[new])
+                && before.is_same_installation(&renames.after.known(new))
                 && !before.content.spec.is_restorable()
             {
                 orphaned.retain(|target| *target != old.target);

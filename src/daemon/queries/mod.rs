@@ -26,6 +26,7 @@ mod outbox;
 mod promotion_history;
 mod query;
 mod record;
+mod revision_cache;
 mod revisions;
 mod rollback;
 mod runs;

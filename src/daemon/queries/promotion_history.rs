@@ -8,7 +8,7 @@ use crate::daemon::store::{FingerprintKey, LastCommit, Store};
 use crate::engine::Release;
 use crate::engine::trigger::History;
 use crate::model::catalog::TargetId;
-use crate::model::plan::Revision;
+use crate::model::plan::{Revision, ServiceJobs};
 
 /// How far back a promotion looks for a release that has soaked.
 const RELEASES_SEARCHED: usize = 200;
@@ -22,7 +22,7 @@ impl History for DaemonState {
         self.store.releases().latest(target, RELEASES_SEARCHED).unwrap_or_default()
     }
 
-    fn last_revision(&self, releases: &[Release]) -> Option<Arc<Revision>> {
+    fn last_commit(&self, releases: &[Release]) -> Option<Commit> {
         let (first_branch, tip) = self.first_tip()?;
         let mut last_commits = Vec::new();
         for release in releases {
@@ -30,7 +30,22 @@ impl History for DaemonState {
         }
         // The earliest of the last commits is the one at which none of the releases was out of date yet.
         let earliest = last_commits.into_iter().min_by_key(|last| last.order)?;
-        self.revision(&earliest.commit, first_branch).ok()
+        Some(earliest.commit)
+    }
+
+    fn service_jobs(&self, commit: &Commit, service: &str) -> Option<Arc<ServiceJobs>> {
+        let (first_branch, _) = self.first_tip()?;
+        self.revisions().service_jobs(commit, first_branch, service).ok()
+    }
+
+    fn revision_of_service(&self, commit: &Commit, service: &str) -> Option<Arc<Revision>> {
+        let (first_branch, _) = self.first_tip()?;
+        self.revisions().of_service(commit, first_branch, service).ok()
+    }
+
+    fn whole_revision(&self, commit: &Commit) -> Option<Arc<Revision>> {
+        let (first_branch, _) = self.first_tip()?;
+        self.revision(commit, first_branch).ok()
     }
 }
 

@@ -1,37 +1,13 @@
 //! Commits, read and planned: the tips of the watched refs, and past commits from belay's own copy.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::revision_cache::RevisionCache;
 use crate::base::snapshot::{Commit, RefName, Tree};
 use crate::daemon::store::{Store, StoreError};
 use crate::model::catalog::{Catalog, Remembered, TargetFilter};
-use crate::model::plan::{PlanJob, Revision};
-
-const CACHED_REVISIONS: usize = 16;
-
-/// The past commits that were read last, newest first. Reading and planning a commit is slow.
-#[derive(Default)]
-pub struct RevisionCache(RefCell<Vec<(RefName, Arc<Revision>)>>);
-
-impl RevisionCache {
-    pub fn clear(&self) {
-        self.0.borrow_mut().clear();
-    }
-
-    fn get(&self, commit: &Commit, git_ref: &RefName) -> Option<Arc<Revision>> {
-        let entries = self.0.borrow();
-        let (_, revision) = entries.iter().find(|(name, revision)| name == git_ref && is_at(revision, commit))?;
-        Some(revision.clone())
-    }
-
-    fn add(&self, git_ref: &RefName, revision: Arc<Revision>) {
-        let mut entries = self.0.borrow_mut();
-        entries.truncate(CACHED_REVISIONS - 1);
-        entries.insert(0, (git_ref.clone(), revision));
-    }
-}
+use crate::model::plan::{PlanJob, Revision, ServiceJobs};
 
 /// Gives out the tips, and any other commit that is stored.
 #[derive(Clone, Copy)]
@@ -80,15 +56,62 @@ impl<'a> Revisions<'a> {
 
     /// Returns a commit as it is planned for a ref.
     pub fn get(self, commit: &Commit, git_ref: &RefName) -> Result<Arc<Revision>, StoreError> {
-        if let Some(tip) = self.tips.get(git_ref)
-            && is_at(tip, commit)
-        {
-            return Ok(tip.clone());
+        match self.in_memory(commit, git_ref) {
+            Some(revision) if revision.only_service.is_none() => Ok(revision),
+            _ => self.read_past(commit, git_ref, None),
         }
-        if let Some(revision) = self.cache.get(commit, git_ref) {
-            return Ok(revision);
+    }
+
+    /// Returns a commit with at least this service planned. See [`Revision::only_service`].
+    pub fn of_service(self, commit: &Commit, git_ref: &RefName, service: &str) -> Result<Arc<Revision>, StoreError> {
+        match self.in_memory(commit, git_ref) {
+            Some(revision) if revision.only_service.as_ref().is_none_or(|only| only == service) => Ok(revision),
+            // Where a second service asks, thousands may. One whole plan then serves them all.
+            Some(_) => self.read_past(commit, git_ref, None),
+            None => self.read_past(commit, git_ref, Some(service)),
         }
-        let revision = Arc::new(self.read_from_store(commit, git_ref, &Remembered::new())?);
+    }
+
+    /// Returns what a commit plans for one service.
+    pub fn service_jobs(
+        self,
+        commit: &Commit,
+        git_ref: &RefName,
+        service: &str,
+    ) -> Result<Arc<ServiceJobs>, StoreError> {
+        if let Some(tip) = self.tip_at(commit, git_ref) {
+            return Ok(ServiceJobs::of(tip, service).into());
+        }
+        if let Some(jobs) = self.cache.service_jobs(commit, git_ref, service) {
+            return Ok(jobs);
+        }
+        let revision = self.of_service(commit, git_ref, service)?;
+        Ok(self.cache.keep_service_jobs(&revision, git_ref, service))
+    }
+
+    fn tip_at(self, commit: &Commit, git_ref: &RefName) -> Option<&'a Arc<Revision>> {
+        self.tips.get(git_ref).filter(|tip| tip.commit.is_same_snapshot(commit))
+    }
+
+    fn in_memory(self, commit: &Commit, git_ref: &RefName) -> Option<Arc<Revision>> {
+        self.tip_at(commit, git_ref).cloned().or_else(|| self.cache.get(commit, git_ref))
+    }
+
+    /// Plans a stored commit with the help of a tip, which has most of it planned already.
+    fn read_past(
+        self,
+        commit: &Commit,
+        git_ref: &RefName,
+        only_service: Option<&str>,
+    ) -> Result<Arc<Revision>, StoreError> {
+        let revision = match self.tips.get(git_ref).map(Arc::as_ref).or(self.first_tip()) {
+            Some(tip) => {
+                let tree = Tree::load(commit.tree, self.store, Some(&tip.catalog.tree))?;
+                tip.read_similar(commit.clone(), tree, Some(git_ref), self.store, only_service)?
+            }
+            None => self.read_from_store(commit, git_ref, &Remembered::new())?,
+        };
+        let revision = Arc::new(revision);
         self.cache.add(git_ref, revision.clone());
         Ok(revision)
     }
@@ -105,10 +128,4 @@ impl<'a> Revisions<'a> {
         let catalog = Catalog::load(tree, self.store, None, remembered)?;
         Ok(Revision::new(commit.clone(), catalog, Some(git_ref), self.store))
     }
-}
-
-/// Tells whether a revision is of this commit. The snapshot is compared too, because one commit has several snapshots
-/// as the other repositories that are mounted in it move on.
-fn is_at(revision: &Revision, commit: &Commit) -> bool {
-    revision.commit.id == commit.id && revision.commit.tree == commit.tree
 }

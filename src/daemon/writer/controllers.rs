@@ -116,7 +116,7 @@ impl Controllers {
     /// Each round's runs may end at once, or free a target, and so ask for another round.
     fn fire_triggers(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
         // A vote must not find such a promotion still waiting, so this is never put off.
-        if self.backlog.due().is_some() && Promotions::withdraw_outdated(transaction) {
+        if self.backlog.due().is_some() && self.promotions.withdraw_outdated(transaction) {
             self.save(transaction)?;
         }
         for _ in 0..MOST_ROUNDS {
@@ -126,7 +126,7 @@ impl Controllers {
             }
             self.backlog.clear();
             pushes::reconcile(transaction, self.repository.watched_refs())?;
-            Promotions::withdraw_outdated(transaction);
+            self.promotions.withdraw_outdated(transaction);
             transaction.decide(Event::Tick);
             self.save(transaction)?;
             self.promotions.start_due(transaction);
@@ -148,6 +148,7 @@ impl Controllers {
         self.author_finder().find_for_new_approvals(transaction);
         let changes = transaction.daemon.state.take_changes();
         self.drift.forget_changed_targets(transaction.daemon, &changes);
+        self.promotions.note_changes(&transaction.daemon.state, &changes);
         transaction.save(&changes, &mut self.backlog)?;
         triggers::follow_ended_runs(transaction.daemon, &changes)
     }
@@ -248,6 +249,7 @@ impl Controllers {
 
     pub fn note_rebuild(&mut self, daemon: &DaemonState) {
         self.adoptions.note_rebuild(daemon);
+        self.promotions = Promotions::default();
     }
 
     /// A look may need an earlier commit, so it waits for the repository's first answer.
@@ -323,6 +325,7 @@ impl Controllers {
     pub fn forget_uncommitted(&mut self) {
         self.other_repositories.forget_files();
         self.adoptions.forget_uncommitted();
+        self.promotions = Promotions::default();
     }
 
     /// Returns when the next schedule, promotion or look falls due, or the work that has been put off.

@@ -225,9 +225,9 @@ impl<'a> Transaction<'a> {
         self.have_keys_changed = true;
     }
 
-    /// Tells whether this transaction may have changed a service's definition, or the state of any of its targets.
-    pub fn may_have_changed(&self, service: &str) -> bool {
-        self.effects.has_new_tip || self.changed_services.contains(service)
+    /// Tells whether this transaction has changed the state of any of a service's targets.
+    pub fn has_changed_targets_of(&self, service: &str) -> bool {
+        self.changed_services.contains(service)
     }
 
     /// Writes what the engine has changed to the store, with its audit entries and notifications.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::SuppliedSecrets;
 use crate::base::expr::Value;
-use crate::base::snapshot::{Objects, RefName};
+use crate::base::snapshot::{Commit, Objects, RefName};
 use crate::base::time::Time;
 use crate::engine::{Origin, Release, State, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{InputValues, Plan, Revision};
+use crate::model::plan::{InputValues, Plan, Revision, ServiceJobs};
 
 /// What a firing is decided against.
 #[derive(Clone, Copy)]
@@ -27,7 +27,15 @@ pub trait History {
     fn releases(&self, target: &TargetId) -> Vec<Release>;
 
     /// Returns the newest commit up to which all these releases' fingerprints held.
-    fn last_revision(&self, releases: &[Release]) -> Option<Arc<Revision>>;
+    fn last_commit(&self, releases: &[Release]) -> Option<Commit>;
+
+    /// Returns what a commit plans for one service. This is cheap to ask again.
+    fn service_jobs(&self, commit: &Commit, service: &str) -> Option<Arc<ServiceJobs>>;
+
+    /// Returns a commit with at least this service planned.
+    fn revision_of_service(&self, commit: &Commit, service: &str) -> Option<Arc<Revision>>;
+
+    fn whole_revision(&self, commit: &Commit) -> Option<Arc<Revision>>;
 
     fn objects(&self) -> &dyn Objects;
 }

@@ -72,8 +72,8 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     let mut requested = firing.direct_run()?;
     let leniency = Leniency { is_run_by_hand: request.trigger == Trigger::Manual, ..request.leniency };
     let promoted = Promoter::new(context, plan, leniency).promote(&firing.origin, |job| firing.demand_for(job));
-    requested.proposals.extend(promoted.requested.proposals);
-    requested.skipped.extend(promoted.requested.skipped);
+    requested.proposals.extend(promoted.proposals);
+    requested.skipped.extend(promoted.skipped);
     Ok(requested)
 }
 

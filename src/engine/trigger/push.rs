@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::context::default_origin;
-use super::promotion::Demand;
-use super::{Assessment, Context, Leniency, Promoter, TargetStatus};
+use super::promotion::{Demand, Outlook};
+use super::{Assessment, Context, Leniency, Promoter, PromotionAgenda, TargetStatus};
 use crate::base::snapshot::{RefName, short};
 use crate::base::time::Time;
 use crate::engine::{Command, Event, JobId, Mark, MarkKey, Origin, Pins, Proposal, Run, State, Trigger};
@@ -111,24 +111,27 @@ fn jobs_no_longer_planned(run: &Run, planned: &[PlanJob]) -> Vec<JobId> {
     stale
 }
 
-/// The promotions that `on: push` asks for.
-#[derive(Default)]
-pub struct OwedPromotions {
-    pub proposals: Vec<Proposal>,
-    /// When the next release that is soaking will have soaked.
-    pub next_due: Option<Time>,
-}
-
-/// Finds the promotions to start now. Under `on: push`, a promotion is owed as soon as a release qualifies.
-pub fn promotions_owed(context: Context) -> OwedPromotions {
-    let mut owed = OwedPromotions::default();
-    for plan in context.tip.healthy_plans().filter(|plan| plan.on_push) {
-        let origin = default_origin(plan, context.git_ref, Trigger::Push);
-        let promoted = Promoter::new(context, plan, Leniency::NONE).promote(&origin, |_| Demand::Wanted);
-        owed.proposals.extend(promoted.requested.proposals);
-        owed.next_due = owed.next_due.into_iter().chain(promoted.soak_ends).min();
+/// Finds the promotions to start now, among those that are awake. Under `on: push`, a promotion is owed as soon as a
+/// release qualifies.
+pub fn promotions_owed(context: Context, agenda: &mut PromotionAgenda) -> Vec<Proposal> {
+    let mut proposals = Vec::new();
+    agenda.wake_soaked(context.now);
+    if agenda.is_empty() {
+        return proposals;
     }
-    owed
+    let demand_for = |job: &PlanJob| match &job.target {
+        Some(target) if agenda.is_awake(&target.service) => Demand::Wanted,
+        _ => Demand::NotWanted,
+    };
+    let mut outlook = Outlook::default();
+    for plan in context.tip.healthy_plans().filter(|plan| plan.on_push && plan.promotes()) {
+        let origin = default_origin(plan, context.git_ref, Trigger::Push);
+        let promoter = Promoter::new(context, plan, Leniency::NONE);
+        proposals.extend(promoter.promote(&origin, demand_for).proposals);
+        promoter.add_to_outlook(&mut outlook);
+    }
+    agenda.settle(outlook);
+    proposals
 }
 
 /// Tells whether a push is to pass over a pipeline without targets. For a pipeline with targets, the answer is no.

@@ -1,6 +1,6 @@
 //! Compares two commits of a ref, and finds which of the new targets are old ones under new names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::base::snapshot::RefName;
 use crate::engine::{HoldBasis, Ledger, PipelineTarget};
@@ -18,8 +18,12 @@ pub struct Planned<'a> {
 impl<'a> Planned<'a> {
     /// Returns `None` if the commit lacks the target, or has it broken.
     pub fn find(revision: &'a Revision, name: &PipelineTarget) -> Option<Self> {
-        let plan = revision.plans.get(&name.pipeline)?.as_ref().ok()?;
-        let content = plan.job_for(&name.target)?.content.as_ref().ok()?;
+        Self::in_pipeline(revision, &name.pipeline, &name.target)
+    }
+
+    fn in_pipeline(revision: &'a Revision, pipeline: &str, target: &TargetId) -> Option<Self> {
+        let plan = revision.plans.get(pipeline)?.as_ref().ok()?;
+        let content = plan.job_for(target)?.content.as_ref().ok()?;
         Some(Self { plan, content })
     }
 
@@ -71,12 +75,66 @@ fn is_other_service(old: &DeploymentSpec, new: &DeploymentSpec) -> bool {
     variables(old).ne(variables(new)) || old.files != new.files
 }
 
+/// The targets of a commit that are not broken.
+#[derive(Clone, Copy)]
+pub struct PlannedTargets<'a>(&'a Revision);
+
+impl<'a> PlannedTargets<'a> {
+    pub fn get(self, name: &PipelineTarget) -> Option<Planned<'a>> {
+        Planned::find(self.0, name)
+    }
+
+    /// Returns a target that is known to be there, as those that have appeared and all successors are in the new commit.
+    pub fn known(self, name: &PipelineTarget) -> Planned<'a> {
+        self.get(name).expect("the name was found in this commit")
+    }
+
+    pub fn contains(self, name: &PipelineTarget) -> bool {
+        self.get(name).is_some()
+    }
+
+    fn has_in_any_pipeline(self, target: &TargetId) -> bool {
+        self.0.healthy_plans().any(|plan| plan.job_for(target).is_some_and(|job| job.content.is_ok()))
+    }
+
+    /// Lists the targets that `other` lacks, in order.
+    fn missing_from(self, other: Self) -> Vec<PipelineTarget> {
+        let mut names = Vec::new();
+        for (plan, job) in self.0.jobs_not_in(other.0) {
+            if let Some(target) = &job.target
+                && job.content.is_ok()
+                && Planned::in_pipeline(other.0, plan.id(), target).is_none()
+            {
+                names.push(PipelineTarget { pipeline: plan.id().to_owned(), target: target.clone() });
+            }
+        }
+        names.sort();
+        names
+    }
+
+    /// Lists the targets of which any part has a `renamed_from`, in order.
+    fn with_former_names(self) -> Vec<(PipelineTarget, &'a DeploymentSpec)> {
+        let mut found = Vec::new();
+        for plan in self.0.healthy_plans() {
+            for job in &plan.jobs {
+                if let Some(target) = &job.target
+                    && let Ok(content) = &job.content
+                    && former_ids(&content.spec).next().is_some()
+                {
+                    let name = PipelineTarget { pipeline: plan.id().to_owned(), target: target.clone() };
+                    found.push((name, &*content.spec));
+                }
+            }
+        }
+        found.sort_by(|(one, _), (other, _)| one.cmp(other));
+        found
+    }
+}
+
 /// How the targets of two commits correspond.
 pub struct Renames<'a> {
-    /// The targets of the old commit that are not broken.
-    pub before: BTreeMap<PipelineTarget, Planned<'a>>,
-    /// The same of the new commit.
-    pub after: BTreeMap<PipelineTarget, Planned<'a>>,
+    pub before: PlannedTargets<'a>,
+    pub after: PlannedTargets<'a>,
     /// Each old name, with its successor.
     pub successors: Vec<(PipelineTarget, PipelineTarget)>,
     /// The targets that have gone, and have no successor.
@@ -89,9 +147,9 @@ pub struct Renames<'a> {
 
 /// Pairs old names with new ones: first as `renamed_from` states, then where only one pairing is possible.
 pub fn find_renames<'a>(ledger: &Ledger, git_ref: &RefName, old: &'a Revision, new: &'a Revision) -> Renames<'a> {
-    let before = planned_targets(old);
-    let after = planned_targets(new);
-    let appeared = after.keys().filter(|name| !before.contains_key(name)).cloned().collect();
+    let before = PlannedTargets(old);
+    let after = PlannedTargets(new);
+    let appeared = after.missing_from(before);
     let mut renames =
         Renames { before, after, successors: Vec::new(), vanished: Vec::new(), orphans: Vec::new(), appeared };
     renames.pair_stated(ledger, git_ref);
@@ -117,12 +175,12 @@ impl Renames<'_> {
     /// it.
     fn pair_stated(&mut self, ledger: &Ledger, git_ref: &RefName) {
         let mut pairs = Vec::new();
-        for (name, planned) in &self.after {
+        for (name, spec) in self.after.with_former_names() {
             let was_replaced = |old: &PipelineTarget| {
-                !self.after.contains_key(old) && (self.before.contains_key(old) || is_known(ledger, git_ref, old))
+                !self.after.contains(old) && (self.before.contains(old) || is_known(ledger, git_ref, old))
             };
-            if let Some(old) = stated_predecessors(name, &planned.content.spec).into_iter().find(was_replaced) {
-                pairs.push((old, name.clone()));
+            if let Some(old) = stated_predecessors(&name, spec).into_iter().find(was_replaced) {
+                pairs.push((old, name));
             }
         }
         self.pair(pairs);
@@ -130,23 +188,24 @@ impl Renames<'_> {
 
     /// Fills in `vanished` and `orphans`.
     fn find_missing(&mut self, ledger: &Ledger, git_ref: &RefName, old: &Revision, new: &Revision) {
-        let mut known: BTreeSet<PipelineTarget> = self.before.keys().cloned().collect();
+        let mut known: BTreeSet<PipelineTarget> = self.before.missing_from(self.after).into_iter().collect();
         for key in ledger.marks.keys() {
             if key.git_ref == *git_ref
                 && let Some(target) = &key.target
+                && Planned::in_pipeline(new, &key.pipeline, target).is_none()
             {
                 known.insert(PipelineTarget { pipeline: key.pipeline.clone(), target: target.clone() });
             }
         }
         for name in known {
             let has_successor = self.successors.iter().any(|(old, _)| *old == name);
-            if has_successor || self.after.contains_key(&name) || is_broken(new, &name) {
+            if has_successor || is_broken(new, &name) {
                 continue;
             }
             // A rename may take two commits, of which the first is broken.
-            if self.before.contains_key(&name) || may_be_hidden(old, &name) {
+            if self.before.contains(&name) || may_be_hidden(old, &name) {
                 self.vanished.push(name);
-            } else if self.after.keys().all(|planned| planned.target != name.target) {
+            } else if !self.after.has_in_any_pipeline(&name.target) {
                 self.orphans.push(name);
             }
         }
@@ -184,7 +243,7 @@ impl Renames<'_> {
             Some(planned) => Some(&planned.content.spec),
             None => ledger.good(&old.target).map(|live| &live.spec),
         };
-        old_spec.is_none_or(|spec| spec.primary_image() == self.after[new].content.spec.primary_image())
+        old_spec.is_none_or(|spec| spec.primary_image() == self.after.known(new).content.spec.primary_image())
     }
 
     /// Drops the pairs whose new name has releases of its own, as taking over the old name's would overwrite them.
@@ -194,7 +253,7 @@ impl Renames<'_> {
     fn drop_successors_with_history(&mut self, ledger: &Ledger, git_ref: &RefName) {
         self.successors.retain(|(old, new)| {
             if old.target == new.target {
-                !has_mark(ledger, git_ref, new) || !self.before.contains_key(new)
+                !has_mark(ledger, git_ref, new) || !self.before.contains(new)
             } else {
                 ledger.targets.get(&new.target).is_none_or(|state| !state.has_own_releases(&new.target))
             }
@@ -202,34 +261,12 @@ impl Renames<'_> {
     }
 }
 
-fn planned_targets(revision: &Revision) -> BTreeMap<PipelineTarget, Planned<'_>> {
-    let mut planned = BTreeMap::new();
-    for plan in revision.healthy_plans() {
-        for job in &plan.jobs {
-            if let Some(target) = &job.target
-                && let Ok(content) = &job.content
-            {
-                let name = PipelineTarget { pipeline: plan.id().to_owned(), target: target.clone() };
-                planned.insert(name, Planned { plan, content });
-            }
-        }
-    }
-    planned
-}
-
 /// Lists the names that `renamed_from` may stand for.
 ///
 /// Some of those keys may be left from earlier renames, so every combination of old and new ids is listed.
 fn stated_predecessors(name: &PipelineTarget, spec: &DeploymentSpec) -> Vec<PipelineTarget> {
-    let identities: [(Kind, Option<&Identity>); 4] = [
-        (Kind::Pipeline, Some(&spec.pipeline.identity)),
-        (Kind::Service, spec.service.as_ref().map(|service| &service.identity)),
-        (Kind::Environment, spec.environment.as_ref().map(|environment| &environment.identity)),
-        (Kind::Infrastructure, spec.infrastructure.as_ref().map(|infrastructure| &infrastructure.identity)),
-    ];
     let mut predecessors = Vec::new();
-    for (kind, identity) in identities {
-        let Some(old_id) = identity.and_then(|identity| identity.renamed_from.as_ref()) else { continue };
+    for (kind, old_id) in former_ids(spec) {
         let mut names = predecessors.clone();
         names.push(name.clone());
         for mut predecessor in names {
@@ -238,6 +275,17 @@ fn stated_predecessors(name: &PipelineTarget, spec: &DeploymentSpec) -> Vec<Pipe
         }
     }
     predecessors
+}
+
+/// Lists the `renamed_from` of each part of a spec that has one.
+fn former_ids(spec: &DeploymentSpec) -> impl Iterator<Item = (Kind, &String)> {
+    let identities: [(Kind, Option<&Identity>); 4] = [
+        (Kind::Pipeline, Some(&spec.pipeline.identity)),
+        (Kind::Service, spec.service.as_ref().map(|service| &service.identity)),
+        (Kind::Environment, spec.environment.as_ref().map(|environment| &environment.identity)),
+        (Kind::Infrastructure, spec.infrastructure.as_ref().map(|infrastructure| &infrastructure.identity)),
+    ];
+    identities.into_iter().filter_map(|(kind, identity)| Some((kind, identity?.renamed_from.as_ref()?)))
 }
 
 fn id_mut(name: &mut PipelineTarget, kind: Kind) -> &mut String {

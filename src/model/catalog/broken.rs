@@ -8,7 +8,7 @@ use crate::base::diagnostic::Code;
 use crate::model::entities::{Clues, Identity, Kind};
 
 /// An entity that cannot be used, with clues to what it was meant for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Broken {
     pub kind: Kind,
     /// A guess, if the entity's name could not be read.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::base::snapshot::{Entry, File, ObjectId, Objects, Placeholder, Tree};
+use crate::base::snapshot::{Entry, File, ObjectId, Objects, Placeholder, Tree, TreeDiff};
 use crate::base::sync::lock;
 use crate::model::manifest::FileReferences;
 
@@ -24,35 +24,35 @@ pub(super) struct ContentCache {
 
 impl ContentCache {
     /// Starts the cache of the snapshot that follows `previous`.
-    pub fn after(previous: &Self) -> Self {
+    pub fn after(previous: &Self, diff: &TreeDiff) -> Self {
         let earlier_placeholders = lock(&previous.placeholders).clone();
         let earlier_references = lock(&previous.references).clone();
-        Self { earlier_references, earlier_placeholders, ..Self::default() }
+        let has_same_attributes = !diff.files.iter().any(|path| path.ends_with(".gitattributes"));
+        let uses_lfs = if has_same_attributes { previous.uses_lfs.clone() } else { OnceLock::new() };
+        Self { earlier_references, earlier_placeholders, uses_lfs, ..Self::default() }
     }
 
     pub fn file_references(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<FileReferences> {
-        let mut known = lock(&self.references);
-        if let Some((_, references)) = known.get(path) {
+        if let Some((_, references)) = lock(&self.references).get(path) {
             return references.clone();
         }
         let references = match self.earlier_references.get(path) {
             Some((content, references)) if *content == file.id => references.clone(),
             _ => Arc::new(FileReferences::read(path, &objects.read(file.id).unwrap_or_default())),
         };
-        known.insert(path.into(), (file.id, references.clone()));
+        lock(&self.references).insert(path.into(), (file.id, references.clone()));
         references
     }
 
     pub fn placeholder(&self, file: File, objects: &dyn Objects) -> Option<Placeholder> {
-        let mut known = lock(&self.placeholders);
-        if let Some(placeholder) = known.get(&file.id) {
+        if let Some(placeholder) = lock(&self.placeholders).get(&file.id) {
             return *placeholder;
         }
         let placeholder = match self.earlier_placeholders.get(&file.id) {
             Some(placeholder) => *placeholder,
             None => Placeholder::of(&objects.read(file.id).ok()?),
         };
-        known.insert(file.id, placeholder);
+        lock(&self.placeholders).insert(file.id, placeholder);
         placeholder
     }
 

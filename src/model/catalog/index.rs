@@ -119,16 +119,6 @@ impl Index {
         found
     }
 
-    /// Tells whether both have the same entities, by the same names, in the same files, with the same ones broken.
-    pub fn has_same_layout(&self, other: &Self) -> bool {
-        let is_same = |((key, slot), (other_key, other_slot)): ((&Key, &Slot), (&Key, &Slot))| {
-            key == other_key && slot.at.file == other_slot.at.file && slot.entity.is_ok() == other_slot.entity.is_ok()
-        };
-        self.slots.len() == other.slots.len()
-            && self.slots.iter().zip(&other.slots).all(is_same)
-            && self.ids_by_name == other.ids_by_name
-    }
-
     /// Lets an entity be found by its name. The first entity to have a name keeps it.
     pub fn add_name(&mut self, kind: Kind, name: &str, id: &str) {
         if name != id {

@@ -1,6 +1,7 @@
 //! Builds a catalog from a snapshot.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -10,27 +11,30 @@ use super::content_cache::ContentCache;
 use super::index::Index;
 use super::ownership::Ownership;
 use super::parsed_files::ParsedFiles;
-use super::{Broken, Catalog, Edit, Outline, Problem, Remembered, Slot, Sources, linking, loose, misspelt, settings};
+use super::{Broken, Catalog, Outline, Problem, Remembered, Slot, Sources, linking, loose, misspelt, settings};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::base::snapshot::{Entry, Files, Objects, PathError, Tree, path_text};
+use crate::base::snapshot::{Entry, Objects, PathError, Tree, TreeDiff, path_text};
 use crate::model::entities::{Document, Entity, Kind, ParsedFile, SETTINGS_FILE, Settings};
 
-/// See [`Catalog::load`].
+/// See [`Catalog::load`]. Whatever `similar` has worked out for unchanged files is not worked out again.
 pub(super) fn load(
     tree: &Arc<Tree>,
     objects: &dyn Objects,
-    previous: Option<&Catalog>,
-    remembered: &Remembered,
+    similar: Option<&Catalog>,
+    history: History,
 ) -> io::Result<Catalog> {
-    let content = match previous {
-        Some(previous) => ContentCache::after(&previous.content),
+    let earlier = similar.map(|similar| (similar, TreeDiff::between(&similar.tree, tree)));
+    let content = match &earlier {
+        Some((similar, diff)) => ContentCache::after(&similar.content, diff),
         None => ContentCache::default(),
     };
-    let history = History { previous, remembered };
 
     let mut loader = Loader::new(tree, objects);
     let settings = loader.read_settings(objects)?;
-    let files = ParsedFiles::parse(tree, &settings, objects, previous.map(|previous| &previous.files))?;
+    let files = match &earlier {
+        Some((similar, diff)) => ParsedFiles::parse_after(&similar.files, diff, &settings, objects)?,
+        None => ParsedFiles::parse(tree, &settings, objects, None)?,
+    };
     loader.add_files(&files, &history);
     let missing_submodules = loader.report_missing_submodules(&settings);
     loader.keep_entities_of_missing_submodules(&history);
@@ -52,34 +56,32 @@ pub(super) fn load(
         link_diagnostics,
         blocker,
         remembered,
-        loose: Files::new(),
+        loose: Arc::default(),
         loose_digest: OnceLock::new(),
         missing_submodules,
-        edit: None,
         index,
         broken,
         files,
-        entity_files,
+        entity_files: entity_files.into_iter().collect(),
         named_paths,
         content,
     };
-    catalog.edit = previous.and_then(|previous| Edit::between(previous, &catalog));
-    catalog.loose = match previous {
-        Some(previous) if has_same_loose_files(previous, &catalog) => previous.loose.clone(),
-        _ => loose::files(tree, &catalog.named_paths, &catalog.entity_files),
+    catalog.loose = match &earlier {
+        Some((similar, diff)) => loose::files_after(similar, &catalog, diff),
+        None => loose::files(&catalog).into(),
     };
+    if let Some(similar) = similar
+        && Arc::ptr_eq(&similar.loose, &catalog.loose)
+    {
+        catalog.loose_digest = similar.loose_digest.clone();
+    }
     Ok(catalog)
 }
 
-fn has_same_loose_files(previous: &Catalog, catalog: &Catalog) -> bool {
-    let Some(edit) = &catalog.edit else { return false };
-    previous.named_paths == catalog.named_paths && !edit.touches(previous.loose.values())
-}
-
 /// What earlier snapshots say about the entities that files used to hold.
-struct History<'a> {
-    previous: Option<&'a Catalog>,
-    remembered: &'a Remembered,
+pub(super) struct History<'a> {
+    pub previous: Option<&'a Catalog>,
+    pub remembered: &'a Remembered,
 }
 
 impl History<'_> {
@@ -101,7 +103,7 @@ impl History<'_> {
     fn all_outlines(&self) -> Remembered {
         let mut by_path = self.remembered.clone();
         if let Some(previous) = self.previous {
-            for path in &previous.entity_files {
+            for path in previous.entity_files.iter() {
                 by_path.entry(path_text(path)).or_insert_with(|| self.outlines(path));
             }
         }
@@ -140,7 +142,7 @@ struct Loader<'a> {
     index: Index,
     broken: BrokenEntities,
     named_paths: Vec<Vec<String>>,
-    entity_files: BTreeSet<PathBuf>,
+    entity_files: Vec<Arc<OsStr>>,
     remembered: Remembered,
     blocker: Option<Problem>,
 }
@@ -153,7 +155,7 @@ impl<'a> Loader<'a> {
             index: Index::default(),
             broken: BrokenEntities::default(),
             named_paths: Vec::new(),
-            entity_files: BTreeSet::new(),
+            entity_files: Vec::new(),
             remembered: Remembered::new(),
             blocker: None,
         }
@@ -161,7 +163,7 @@ impl<'a> Loader<'a> {
 
     fn read_settings(&mut self, objects: &dyn Objects) -> io::Result<Settings> {
         if matches!(self.tree.get(Path::new(SETTINGS_FILE)), Some(Entry::File(_))) {
-            self.entity_files.insert(SETTINGS_FILE.into());
+            self.entity_files.push(OsStr::new(SETTINGS_FILE).into());
         }
         let (settings, problems) = settings::read(self.tree, objects)?;
         self.blocker = self.log.record(problems);
@@ -172,7 +174,7 @@ impl<'a> Loader<'a> {
         let ownership = Ownership::new(self.tree, files);
         for (path, file) in files.iter() {
             if file.policy.is_some() {
-                self.entity_files.insert(path.to_owned());
+                self.entity_files.push(path.as_os_str().into());
             }
             let documents: Vec<&Document> =
                 file.documents.iter().filter(|document| ownership.is_entity(path, document)).collect();
@@ -200,7 +202,7 @@ impl<'a> Loader<'a> {
         }
         // Another tool's `inputs` stays a file that scripts may read.
         if (has_entities && !has_only_doubtful_input_sets(documents)) || !file.diagnostics.is_empty() {
-            self.entity_files.insert(path.to_owned());
+            self.entity_files.push(path.as_os_str().into());
         }
 
         let lost = lost_entities(held_before, documents);

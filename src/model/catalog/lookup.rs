@@ -1,6 +1,6 @@
 //! Resolves the names that entities give each other.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::{Catalog, Problem};
 use crate::base::diagnostic::{Code, Diagnostic, nearest};
@@ -28,7 +28,9 @@ impl Catalog {
 
     pub fn environment(&self, name: &Name) -> Found<Environment> {
         if name.text == DEFAULT && self.find(Kind::Environment, DEFAULT).is_none() {
-            return (DEFAULT.to_owned(), Ok(Environment::implicit(DEFAULT).into()));
+            // One value serves every commit, as a job is planned again when its environment is another.
+            static IMPLICIT: LazyLock<Arc<Environment>> = LazyLock::new(|| Environment::implicit(DEFAULT).into());
+            return (DEFAULT.to_owned(), Ok(IMPLICIT.clone()));
         }
         self.resolve(Kind::Environment, name, Entity::as_environment)
     }
@@ -131,9 +133,11 @@ pub fn is_called(identity: &Identity, text: &str) -> bool {
 }
 
 fn default_infrastructure() -> Found<Infrastructure> {
-    let identity = Identity { id: DEFAULT.to_owned(), name: DEFAULT.to_owned(), ..Identity::default() };
-    let infrastructure = Infrastructure { identity, ..Infrastructure::default() };
-    (DEFAULT.to_owned(), Ok(infrastructure.into()))
+    static IMPLICIT: LazyLock<Arc<Infrastructure>> = LazyLock::new(|| {
+        let identity = Identity { id: DEFAULT.to_owned(), name: DEFAULT.to_owned(), ..Identity::default() };
+        Infrastructure { identity, ..Infrastructure::default() }.into()
+    });
+    (DEFAULT.to_owned(), Ok(IMPLICIT.clone()))
 }
 
 /// Makes the error for a name that nothing has. Its hint shows a definition, which ends with `extra_lines`.

@@ -3,22 +3,23 @@
 use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId, Tree};
+use super::Catalog;
+use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId, Pattern, Tree, TreeDiff};
 use crate::model::entities::GitStore;
 
-/// `named_paths` has, for each entity, the paths and globs that it names.
-pub(super) fn files(tree: &Tree, named_paths: &[Vec<String>], entity_files: &BTreeSet<PathBuf>) -> Files {
+/// Each file that is decided by itself is compared with every entity's paths. For more, it is cheaper to start afresh.
+const MOST_DECIDED_SINGLY: usize = 64;
+
+pub(super) fn files(catalog: &Catalog) -> Files {
+    let Catalog { tree, named_paths, .. } = catalog;
     let filters: Vec<Filter> = named_paths.iter().filter_map(|paths| Filter::new(paths).ok()).collect();
     let named_files: HashSet<PathBuf> = filters.iter().flat_map(|filter| matching_paths(tree, filter)).collect();
 
     let mut loose = Files::new();
     tree.walk(&mut |path, entry| {
-        if is_markdown(path)
-            || path.starts_with(GitStore::PARENT)
-            || named_files.contains(path)
-            || entity_files.contains(path)
-        {
+        if is_never_loose(path, catalog) || named_files.contains(path) {
             return;
         }
         match entry {
@@ -38,6 +39,75 @@ pub(super) fn files(tree: &Tree, named_paths: &[Vec<String>], entity_files: &BTr
         }
     });
     loose
+}
+
+/// Gives what [`files`] would for `new`, and the very files of `old` if they are the same.
+pub(super) fn files_after(old: &Catalog, new: &Catalog, diff: &TreeDiff) -> Arc<Files> {
+    let Some(paths) = paths_to_decide(old, new, diff) else {
+        let found = files(new);
+        return if found == *old.loose { old.loose.clone() } else { found.into() };
+    };
+    let mut loose = old.loose.clone();
+    for path in paths {
+        let file = loose_file_at(&path, new);
+        if loose.get(&path) == file.as_ref() {
+            continue;
+        }
+        match file {
+            Some(file) => Arc::make_mut(&mut loose).insert(path, file),
+            None => Arc::make_mut(&mut loose).remove(&path),
+        };
+    }
+    loose
+}
+
+/// Lists the files that may have become loose, or ceased to be. Returns `None` if they are many, or links are involved.
+fn paths_to_decide(old: &Catalog, new: &Catalog, diff: &TreeDiff) -> Option<BTreeSet<PathBuf>> {
+    if diff.has_changed_links {
+        return None;
+    }
+    let mut paths: BTreeSet<PathBuf> = diff.files.iter().cloned().collect();
+    paths.extend(old.entity_files.difference(&new.entity_files).into_iter().map(Path::to_owned));
+    if old.named_paths != new.named_paths {
+        let named_before: HashSet<&Vec<String>> = old.named_paths.iter().collect();
+        let named_now: HashSet<&Vec<String>> = new.named_paths.iter().collect();
+        for filter in named_before.symmetric_difference(&named_now).filter_map(|texts| Filter::new(*texts).ok()) {
+            if filter.included_patterns().any(|pattern| new.tree.has_links_at(pattern.base())) {
+                return None;
+            }
+            paths.extend(matching_paths(&new.tree, &filter));
+        }
+    }
+    for link in new.tree.links() {
+        for tree in [&old.tree, &new.tree] {
+            if tree.real_paths_behind(&link).ok()?.iter().any(|path| paths.contains(path)) {
+                return None;
+            }
+        }
+    }
+    // A file that holds entities is never loose, so it costs nothing to decide.
+    let costly = paths.iter().filter(|path| !is_never_loose(path, new));
+    (costly.count() <= MOST_DECIDED_SINGLY).then_some(paths)
+}
+
+/// Decides a path that no link leads to.
+fn loose_file_at(path: &Path, catalog: &Catalog) -> Option<File> {
+    let Some(Entry::File(file)) = catalog.tree.get(path) else { return None };
+    if is_never_loose(path, catalog) {
+        return None;
+    }
+    for texts in &catalog.named_paths {
+        if texts.iter().any(|text| Pattern::may_match(text, path))
+            && Filter::new(texts).is_ok_and(|filter| filter.matches(path))
+        {
+            return None;
+        }
+    }
+    Some(*file)
+}
+
+fn is_never_loose(path: &Path, catalog: &Catalog) -> bool {
+    is_markdown(path) || path.starts_with(GitStore::PARENT) || catalog.is_entity_file(path)
 }
 
 fn matching_paths(tree: &Tree, filter: &Filter) -> Vec<PathBuf> {

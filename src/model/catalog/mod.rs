@@ -6,7 +6,7 @@
 mod broken;
 mod connectors;
 mod content_cache;
-mod edit;
+mod diff;
 mod health_checks;
 mod index;
 mod linking;
@@ -15,25 +15,30 @@ mod lookup;
 mod loose;
 mod misspelt;
 mod outline;
+#[cfg(test)]
+pub mod overlooked;
 mod ownership;
 mod parsed_files;
+mod path_set;
+mod reader;
 mod references;
 mod settings;
 mod sources;
 mod target;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use broken::Broken;
 pub use connectors::Repository;
-pub use edit::Edit;
+pub use diff::CatalogDiff;
 pub use health_checks::BrokenCheck;
 pub use index::{Key, Slot};
 pub use lookup::{DEFAULT, Found, is_called};
 pub use outline::{Outline, Remembered};
+pub use reader::{CatalogReader, Reads};
 pub use sources::Sources;
 pub use target::{TargetFilter, TargetId};
 
@@ -47,6 +52,7 @@ use broken::BrokenEntities;
 use content_cache::ContentCache;
 use index::Index;
 use parsed_files::ParsedFiles;
+use path_set::PathSet;
 
 /// The first error that keeps something from being used.
 pub type Problem = Arc<Diagnostic>;
@@ -62,18 +68,17 @@ pub struct Catalog {
     /// A problem that stops every pipeline, such as an invalid `belay.yaml`.
     pub blocker: Option<Problem>,
     pub remembered: Remembered,
-    /// Files that are no entity, that no entity names, and that are not Markdown.
-    pub loose: Files,
+    /// Files that are no entity, that no entity names, and that are not Markdown. They keep their address from one
+    /// catalog to the next for as long as they are the same.
+    pub loose: Arc<Files>,
     /// The hash of the loose files, computed on first use.
-    pub loose_digest: OnceLock<ObjectId>,
+    loose_digest: OnceLock<ObjectId>,
     /// The submodules that could not be read, except those that `belay.yaml` excludes.
     pub missing_submodules: Vec<PathBuf>,
-    /// How this catalog differs from the previous one, if the difference is only a small edit.
-    pub edit: Option<Edit>,
     index: Index,
     broken: BrokenEntities,
     files: ParsedFiles,
-    entity_files: BTreeSet<PathBuf>,
+    entity_files: PathSet,
     /// For each entity, the paths and globs that it names.
     named_paths: Vec<Vec<String>>,
     content: ContentCache,
@@ -90,7 +95,12 @@ impl Catalog {
         previous: Option<&Self>,
         remembered: &Remembered,
     ) -> io::Result<Self> {
-        load::load(&tree, objects, previous, remembered)
+        load::load(&tree, objects, previous, load::History { previous, remembered })
+    }
+
+    /// Reads the entities of `tree` as if no commit came before it. `similar` only saves work.
+    pub fn load_like(tree: Arc<Tree>, objects: &dyn Objects, similar: &Self) -> io::Result<Self> {
+        load::load(&tree, objects, Some(similar), load::History { previous: None, remembered: &Remembered::new() })
     }
 
     /// Finds an entity by id, else by name. A scope such as `account.` means this repository.

@@ -5,30 +5,65 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::base::snapshot::{Entry, Filter, ObjectId, Objects, Tree, path_text};
-use crate::model::entities::{self, Document, Entity, GitStore, ParsedFile, Pipeline, Settings};
+use crate::base::parallel;
+use crate::base::snapshot::{Entry, Filter, ObjectId, Objects, Tree, TreeDiff, path_text};
+use crate::model::entities::{self, Document, Entity, GitStore, ParsedFile, Pipeline, SETTINGS_FILE, Settings};
+
+/// How many files a thread parses at a time.
+const FILES_AT_ONCE: usize = 64;
 
 /// Every YAML and Rego file of a snapshot. They are kept so that the next snapshot parses only what changed.
 #[derive(Debug)]
 pub(super) struct ParsedFiles {
-    by_path: BTreeMap<PathBuf, Parsed>,
+    by_path: BTreeMap<Arc<Path>, Parsed>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Parsed {
     content: ObjectId,
     file: Arc<ParsedFile>,
 }
 
+impl Parsed {
+    fn read(path: &Path, content: ObjectId, objects: &dyn Objects) -> io::Result<Self> {
+        Ok(Self { content, file: Arc::new(entities::read_file(&path_text(path), &objects.read(content)?)) })
+    }
+}
+
 impl ParsedFiles {
     pub fn parse(tree: &Tree, settings: &Settings, objects: &dyn Objects, previous: Option<&Self>) -> io::Result<Self> {
-        let mut by_path = BTreeMap::new();
-        for (path, content) in candidates(tree, settings) {
-            let file = match previous.and_then(|previous| previous.by_path.get(&path)) {
-                Some(earlier) if earlier.content == content => earlier.file.clone(),
-                _ => Arc::new(entities::read_file(&path_text(&path), &objects.read(content)?)),
+        let candidates: Vec<(PathBuf, ObjectId)> = candidates(tree, settings).into_iter().collect();
+        let parse = |(): &mut (), (path, content): &(PathBuf, ObjectId), objects: &dyn Objects| {
+            let parsed = match previous.and_then(|previous| previous.by_path.get(path.as_path())) {
+                Some(earlier) if earlier.content == *content => earlier.clone(),
+                _ => Parsed::read(path, *content, objects)?,
             };
-            by_path.insert(path, Parsed { content, file });
+            Ok((path.as_path().into(), parsed))
+        };
+        let parsed = parallel::map_reading(&candidates, FILES_AT_ONCE, objects, || (), parse);
+        Ok(Self { by_path: parsed.into_iter().collect::<io::Result<_>>()? })
+    }
+
+    /// Gives what [`Self::parse`] would for the new tree of `diff`. `previous` is of its old tree.
+    pub fn parse_after(
+        previous: &Self,
+        diff: &TreeDiff,
+        settings: &Settings,
+        objects: &dyn Objects,
+    ) -> io::Result<Self> {
+        // A file that `include` leaves out is read all the same if a link leads to it.
+        let may_follow_links = !settings.written_includes().is_empty() && diff.new.has_links_at(Path::new(""));
+        if diff.has_changed_links || may_follow_links || diff.contains(Path::new(SETTINGS_FILE)) {
+            return Self::parse(&diff.new, settings, objects, Some(previous));
+        }
+        let mut by_path = previous.by_path.clone();
+        for path in diff.files.iter().filter(|path| is_candidate(path)) {
+            by_path.remove(path.as_path());
+            if let Some(Entry::File(file)) = diff.new.get(path)
+                && is_searched(path, settings)
+            {
+                by_path.insert(path.as_path().into(), Parsed::read(path, file.id, objects)?);
+            }
         }
         Ok(Self { by_path })
     }
@@ -38,7 +73,7 @@ impl ParsedFiles {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Path, &ParsedFile)> {
-        self.by_path.iter().map(|(path, parsed)| (path.as_path(), &*parsed.file))
+        self.by_path.iter().map(|(path, parsed)| (&**path, &*parsed.file))
     }
 
     pub fn documents(&self) -> impl Iterator<Item = &Document> {
@@ -62,12 +97,16 @@ pub(super) fn is_candidate(path: &Path) -> bool {
     ["yaml", "yml", "rego"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
+fn is_searched(path: &Path, settings: &Settings) -> bool {
+    !path.starts_with(GitStore::PARENT) && settings.may_hold_entities(path)
+}
+
 /// Lists the files to parse, with the id of each one's content.
 fn candidates(tree: &Tree, settings: &Settings) -> BTreeMap<PathBuf, ObjectId> {
     let mut found = BTreeMap::new();
     let mut links = Vec::new();
     tree.walk(&mut |path, entry| {
-        if path.starts_with(GitStore::PARENT) || !settings.may_hold_entities(path) {
+        if !is_searched(path, settings) {
             return;
         }
         match entry {

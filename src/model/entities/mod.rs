@@ -145,6 +145,28 @@ impl Name {
 }
 
 impl Entity {
+    /// Tells whether both come from one reading of one file.
+    pub fn is_same_definition(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Pipeline(own), Self::Pipeline(other)) => own.written.is_same_source(&other.written),
+            (Self::Service(own), Self::Service(other)) => Arc::ptr_eq(own, other),
+            (Self::Environment(own), Self::Environment(other)) => Arc::ptr_eq(own, other),
+            (Self::Infrastructure(own), Self::Infrastructure(other)) => Arc::ptr_eq(own, other),
+            (Self::Freeze(own), Self::Freeze(other)) => Arc::ptr_eq(own, other),
+            (Self::Secret(own), Self::Secret(other)) => Arc::ptr_eq(own, other),
+            (Self::Template(own), Self::Template(other)) => Arc::ptr_eq(own, other),
+            (Self::InputSet(own), Self::InputSet(other)) => Arc::ptr_eq(own, other),
+            (Self::Trigger(own), Self::Trigger(other)) => Arc::ptr_eq(own, other),
+            (Self::Connector(own), Self::Connector(other)) => Arc::ptr_eq(own, other),
+            (Self::EnvironmentGroup(own), Self::EnvironmentGroup(other)) => Arc::ptr_eq(own, other),
+            (Self::Overrides(own), Self::Overrides(other)) => Arc::ptr_eq(own, other),
+            (Self::Variable(own), Self::Variable(other)) => Arc::ptr_eq(own, other),
+            (Self::Notification(own), Self::Notification(other)) => Arc::ptr_eq(own, other),
+            (Self::HealthCheck(own), Self::HealthCheck(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
+
     pub fn as_freeze(&self) -> Option<&Arc<Freeze>> {
         if let Self::Freeze(freeze) = self { Some(freeze) } else { None }
     }

@@ -15,6 +15,7 @@ mod graph;
 mod revision;
 mod rules;
 mod scope;
+mod service_jobs;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ pub use scope::pinned_versions::{
 };
 pub use scope::run::RunFacts;
 pub use scope::stage::{add_own_outputs, add_response, flow};
+pub use service_jobs::{PipelineJob, ServiceJobs};
 pub use spec::definition::is_name;
 pub use spec::deployment_spec::{DeploymentSpec, InputValues, Outputs, Promoted, Trust};
 pub use spec::observe_script::ObserveScript;
@@ -72,6 +74,8 @@ pub struct Plan {
     pub fingerprint: Option<Fingerprint>,
     /// The indexes of the pipeline's push triggers for this ref, followed by that of the one that fires.
     triggers: Vec<usize>,
+    /// The indexes of the jobs that have a target, in the order of the targets.
+    jobs_by_target: Vec<usize>,
 }
 
 /// One stage for one target, or a point where several meet.
@@ -108,7 +112,7 @@ pub struct Pool {
 }
 
 /// All of a pipeline's stages on one target, or one stage without a target: a gate.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PlanJob {
     pub target: Option<TargetId>,
     /// One for each stage of the spec.
@@ -132,6 +136,8 @@ pub struct JobContent {
     pub fingerprint: Fingerprint,
     files: Arc<files::job_files::JobFiles>,
     findings: checks::jobs::Findings,
+    /// `None` for a job that is never taken over by another plan.
+    sources: Option<Arc<build::JobSources>>,
 }
 
 impl Plan {
@@ -154,6 +160,10 @@ impl Plan {
         of_stages.chain(&self.pipeline.facts.common.inputs).chain(of_entities).chain(implied)
     }
 
+    pub fn promotes(&self) -> bool {
+        self.pipeline.stages.iter().any(|entry| entry.promote.is_some())
+    }
+
     /// Marks the nodes of the jobs that `pick` chooses, and every node after them.
     pub fn after(&self, pick: impl Fn(&PlanJob) -> bool) -> Vec<bool> {
         let mut marked: Vec<bool> = Vec::new();
@@ -164,17 +174,9 @@ impl Plan {
         marked
     }
 
-    /// Tells whether two forms of a pipeline have the same approval and policy steps.
-    pub fn has_checks_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.pipeline, &other.pipeline) || self.fields_of_checks() == other.fields_of_checks()
-    }
-
-    fn fields_of_checks(&self) -> fingerprint::Fields {
-        let steps = self.pipeline.stages.iter().flat_map(|entry| entry.stage.all_steps());
-        let checks: Vec<_> = steps.filter(|step| step.action.is_check()).collect();
-        let mut fields = fingerprint::Fields::new();
-        fingerprint::flatten("", &checks, &mut fields);
-        fields
+    /// Tells whether another form of the pipeline has the same approval and policy steps.
+    pub fn has_checks_of(&self, other: &Arc<Pipeline>) -> bool {
+        Arc::ptr_eq(&self.pipeline, other) || fields_of_checks(&self.pipeline) == fields_of_checks(other)
     }
 
     /// Returns a message and a hint about the first of the stages chosen for a run that the pipeline lacks.
@@ -191,6 +193,24 @@ impl Plan {
     }
 
     pub fn job_for(&self, target: &TargetId) -> Option<&PlanJob> {
-        self.jobs.iter().find(|job| job.target.as_ref() == Some(target))
+        let order = |index: &usize| self.jobs[*index].target.as_ref().cmp(&Some(target));
+        let position = self.jobs_by_target.binary_search_by(order).ok()?;
+        Some(&self.jobs[self.jobs_by_target[position]])
     }
+
+    /// Lists a service's jobs, in the order of their targets.
+    pub fn jobs_of_service<'a>(&'a self, service: &str) -> impl Iterator<Item = &'a PlanJob> + use<'a> {
+        let service_at = |index: &usize| self.jobs[*index].target.as_ref().map(|target| target.service.as_str());
+        let start = self.jobs_by_target.partition_point(|index| service_at(index) < Some(service));
+        let end = self.jobs_by_target.partition_point(|index| service_at(index) <= Some(service));
+        self.jobs_by_target[start..end].iter().map(|index| &self.jobs[*index])
+    }
+}
+
+fn fields_of_checks(pipeline: &Pipeline) -> fingerprint::Fields {
+    let steps = pipeline.stages.iter().flat_map(|entry| entry.stage.all_steps());
+    let checks: Vec<_> = steps.filter(|step| step.action.is_check()).collect();
+    let mut fields = fingerprint::Fields::new();
+    fingerprint::flatten("", &checks, &mut fields);
+    fields
 }

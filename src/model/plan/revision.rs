@@ -1,17 +1,17 @@
 //! One commit, read and planned.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::sync::Arc;
 
 use super::build::{Planner, PreviousPlan};
 use super::checks::{input_sets, triggers};
 use super::rules::policies;
-use super::{Fingerprint, GateRules, InputValues, Plan, Routes};
+use super::{DeploymentSpec, GateRules, InputValues, Plan, PlanJob, Routes};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::policy::Policies;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
-use crate::model::catalog::{Catalog, Found, Problem, Remembered, Sources, TargetId, is_called};
+use crate::model::catalog::{Catalog, CatalogDiff, Found, Problem, Remembered, Sources, is_called};
 use crate::model::entities::{Entity, Kind, Pipeline, ServiceItem};
 
 /// A commit's entities, and the plan of each of its pipelines.
@@ -25,6 +25,9 @@ pub struct Revision {
     pub routes: Routes,
     /// The catalog's and the plans' together, in the order of the files.
     pub diagnostics: Vec<Diagnostic>,
+    /// Set if the commit was planned for this service alone. Its jobs and the gates are then just as in the whole plans,
+    /// but other services' jobs may be missing, and `diagnostics` says nothing.
+    pub only_service: Option<String>,
 }
 
 impl Revision {
@@ -43,12 +46,27 @@ impl Revision {
         objects: &dyn Objects,
     ) -> io::Result<Self> {
         let catalog = Catalog::load(tree, objects, Some(&self.catalog), &self.catalog.remembered)?;
-        Ok(Self::after(Some(self), commit, catalog, git_ref, objects))
+        Ok(Self::after(Some(self), commit, catalog, git_ref, objects, self.only_service.as_deref()))
+    }
+
+    /// Gives what [`Self::read`] would for another commit, such as an earlier one. It costs only what the two differ in.
+    ///
+    /// With `only_service`, it does not plan what other services would deploy. See [`Self::only_service`].
+    pub fn read_similar(
+        &self,
+        commit: Commit,
+        tree: Arc<Tree>,
+        git_ref: Option<&RefName>,
+        objects: &dyn Objects,
+        only_service: Option<&str>,
+    ) -> io::Result<Self> {
+        let catalog = Catalog::load_like(tree, objects, &self.catalog)?;
+        Ok(Self::after(Some(self), commit, catalog, git_ref, objects, only_service))
     }
 
     /// Plans every pipeline for pushes to `git_ref`, or with `None` as if every push trigger fired.
     pub fn new(commit: Commit, catalog: Catalog, git_ref: Option<&RefName>, objects: &dyn Objects) -> Self {
-        Self::after(None, commit, catalog, git_ref, objects)
+        Self::after(None, commit, catalog, git_ref, objects, None)
     }
 
     /// Plans a commit, reusing from `previous` the jobs that the commit has not touched.
@@ -58,6 +76,7 @@ impl Revision {
         catalog: Catalog,
         git_ref: Option<&RefName>,
         objects: &dyn Objects,
+        only_service: Option<&str>,
     ) -> Self {
         let pipelines: Vec<Found<Pipeline>> =
             catalog.of_kind(Kind::Pipeline).filter_map(|(key, slot)| slot.found(key, Entity::as_pipeline)).collect();
@@ -70,13 +89,18 @@ impl Revision {
         let gate_rules = GateRules::read(&catalog, readable.clone(), is_inline_service, &mut found);
         let routes = Routes::read(&catalog, &pipelines, &mut found);
 
-        let planner = Planner { catalog: &catalog, commit: &commit, git_ref, objects };
+        let planner = Planner { catalog: &catalog, commit: &commit, git_ref, objects, only_service };
+        let diff = previous.and_then(|previous| CatalogDiff::between(&previous.catalog, &catalog));
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
             let mut plan = pipeline.and_then(|pipeline| {
-                let previous = previous.and_then(|previous| previous.reusable_plan(&id, &catalog));
-                let plan = planner.plan(&pipeline, &InputValues::new(), previous, &mut found)?;
+                let previous = previous.and_then(|previous| previous.previous_plan(&id, diff.as_ref()?));
+                let mut plan = planner.plan(&pipeline, &InputValues::new(), previous, &mut found)?;
+                // What looks wrong in a trigger may be right for a job that was left out.
+                if only_service.is_some() && !triggers::check(&plan, &catalog, &gate_rules.policies).is_empty() {
+                    plan = planner.for_all_services().plan(&pipeline, &InputValues::new(), previous, &mut found)?;
+                }
                 check_whole_plan(plan, &catalog, &gate_rules.policies, &mut found)
             });
             report_problems(&mut plan, &mut sources, &mut found);
@@ -91,17 +115,19 @@ impl Revision {
         let distinct: BTreeSet<Diagnostic> = found.into_iter().collect();
         let with_sources = distinct.into_iter().map(|diagnostic| sources.attach(diagnostic));
         let all: BTreeSet<Diagnostic> = with_sources.chain(catalog.diagnostics.clone()).collect();
-        let diagnostics = all.into_iter().collect();
-        Self { commit: commit.into(), catalog, plans, gate_rules: gate_rules.into(), routes, diagnostics }
+        let diagnostics = if only_service.is_some() { Vec::new() } else { all.into_iter().collect() };
+        let only_service = only_service.map(str::to_owned);
+        Self { commit: commit.into(), catalog, plans, gate_rules: gate_rules.into(), routes, diagnostics, only_service }
     }
 
-    fn reusable_plan<'a>(&'a self, pipeline: &str, next: &'a Catalog) -> Option<PreviousPlan<'a>> {
+    fn previous_plan<'a>(&'a self, pipeline: &str, diff: &'a CatalogDiff<'a>) -> Option<PreviousPlan<'a>> {
         let plan = self.plans.get(pipeline)?.as_ref().ok()?;
-        PreviousPlan::new(plan, &self.catalog, next)
+        Some(PreviousPlan { plan, diff })
     }
 
     fn planner<'a>(&'a self, git_ref: &'a RefName, objects: &'a dyn Objects) -> Planner<'a> {
-        Planner { catalog: &self.catalog, commit: &self.commit, git_ref: Some(git_ref), objects }
+        let only_service = self.only_service.as_deref();
+        Planner { catalog: &self.catalog, commit: &self.commit, git_ref: Some(git_ref), objects, only_service }
     }
 
     /// Plans a pipeline from another revision against this one's entities and files.
@@ -153,9 +179,15 @@ impl Revision {
         self.diagnostics.dedup();
     }
 
-    /// Lists each pipeline's targets, with what a release of that target would prove.
-    pub fn subjects(&self) -> impl Iterator<Item = (&str, &TargetId, Fingerprint)> {
-        self.healthy_plans().flat_map(subjects_of)
+    /// Lists the jobs that this revision does not share with `other`, each with its plan.
+    ///
+    /// Two revisions share a job only if one was read with the other's help, and took the job over. So the list has
+    /// every job that differs, is broken or has no target, and may have some that are alike.
+    pub fn jobs_not_in<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a Plan, &'a PlanJob)> {
+        let theirs: HashSet<_> =
+            other.healthy_plans().flat_map(|plan| &plan.jobs).filter_map(JobIdentity::of).collect();
+        let own = self.healthy_plans().flat_map(|plan| plan.jobs.iter().map(move |job| (plan, job)));
+        own.filter(move |(_, job)| JobIdentity::of(job).is_none_or(|identity| !theirs.contains(&identity)))
     }
 
     pub fn healthy_plans(&self) -> impl Iterator<Item = &Plan> {
@@ -163,12 +195,20 @@ impl Revision {
     }
 }
 
-fn subjects_of(plan: &Plan) -> impl Iterator<Item = (&str, &TargetId, Fingerprint)> {
-    plan.jobs.iter().filter_map(|job| {
-        let target = job.target.as_ref()?;
-        let subject = job.content.as_ref().ok()?.spec.subject?;
-        Some((plan.id(), target, subject))
-    })
+/// What two jobs have in common only if one was taken over from the other.
+#[derive(PartialEq, Eq, Hash)]
+struct JobIdentity<'a> {
+    spec: *const DeploymentSpec,
+    /// This is looked up at each commit, and is no part of the spec.
+    promoted_from: Option<&'a str>,
+}
+
+impl<'a> JobIdentity<'a> {
+    fn of(job: &'a PlanJob) -> Option<Self> {
+        let content = job.content.as_ref().ok()?;
+        let promoted_from = job.promotion.as_ref().map(|rule| rule.from.as_str());
+        Some(Self { spec: Arc::as_ptr(&content.spec), promoted_from })
+    }
 }
 
 fn defines_service(pipeline: &Pipeline, name: &str) -> bool {

@@ -180,7 +180,7 @@ fn has_masked_outputs(attempt: &Attempt, launch: &Launch, script: &RenderedScrip
         return Ok(true);
     }
     let tree = attempt.runner.workspaces.tree(launch.context.origin.commit.tree)?;
-    let words = words_of_scripts(vec![script.text.clone()], &tree, &*attempt.runner.objects);
+    let words = words_of_scripts(vec![script.text.clone()], &*tree, &*attempt.runner.objects);
     Ok(words.iter().any(|word| word.contains(VARIABLE)))
 }
 

@@ -62,7 +62,7 @@ fn propose(daemon: &DaemonState, id: RunId, who: &Principal) -> Result<Requested
 fn can_repeat(plan: &Plan, run: &Run, tip_plan: &Plan) -> bool {
     let has_all_targets = run.jobs.iter().flat_map(|job| &job.work.target).all(|target| plan.job_for(target).is_some());
     let is_promotion = run.jobs.iter().any(|job| job.work.promotion.is_some());
-    has_all_targets && (!is_promotion || plan.has_checks_of(tip_plan))
+    has_all_targets && (!is_promotion || plan.has_checks_of(&tip_plan.pipeline))
 }
 
 /// Tells whether a release has succeeded, and has not been rolled back since.

@@ -40,8 +40,8 @@ pub(super) fn follow(
     let mut renames = find_renames(&transaction.daemon.state.ledger, git_ref, last_tip, &tip);
     // Another ref deploys only by a push, so its other pipelines' names do not matter.
     if !is_first_branch {
-        renames.appeared.retain(|name| renames.after[name].plan.on_push);
-        renames.successors.retain(|(_, name)| renames.after[name].plan.on_push);
+        renames.appeared.retain(|name| renames.after.known(name).plan.on_push);
+        renames.successors.retain(|(_, name)| renames.after.known(name).plan.on_push);
     }
     if renames.successors.is_empty() && renames.appeared.is_empty() {
         return Ok(());
@@ -63,7 +63,7 @@ pub(super) fn follow(
     let daemon = &mut *transaction.daemon;
     daemon.load_gate_rules();
     for (old, new) in frozen {
-        if daemon.state.ledger.freeze_on(&renames.after[new].content.spec, daemon.now).is_none() {
+        if daemon.state.ledger.freeze_on(&renames.after.known(new).content.spec, daemon.now).is_none() {
             let reason = format!("it was frozen as {}, and no freeze names it now", old.target);
             doubts.push(Doubt { target: new.target.clone(), reason });
         }
@@ -130,9 +130,9 @@ fn succession(
     new: &PipelineTarget,
 ) -> Succession {
     // If the last commit was broken, the old name is compared as it was when belay last tried it.
-    let marked = if renames.before.contains_key(old) { None } else { marked_revision(daemon, git_ref, old) };
-    let before = renames.before.get(old).copied().or_else(|| Planned::find(marked.as_ref()?, old));
-    let after = &renames.after[new];
+    let marked = if renames.before.contains(old) { None } else { marked_revision(daemon, git_ref, old) };
+    let before = renames.before.get(old).or_else(|| Planned::find(marked.as_ref()?, old));
+    let after = renames.after.known(new);
     Succession {
         git_ref: git_ref.clone(),
         old: old.clone(),
@@ -142,7 +142,7 @@ fn succession(
         has_new_version: before
             .is_some_and(|before| written_versions(&before.content.spec) != written_versions(&after.content.spec)),
         moves_releases: !is_still_deployed(daemon, first_branch, old)
-            && before.is_none_or(|before| before.is_same_installation(after)),
+            && before.is_none_or(|before| before.is_same_installation(&after)),
         waits_for: None,
     }
 }
@@ -208,7 +208,7 @@ fn doubts(daemon: &DaemonState, git_ref: &RefName, renames: &Renames) -> Vec<Dou
             // An orphan may stay for years, and must not pause every service that is added beside it.
             let has_same_image = || {
                 let image = ledger.good(&old.target).and_then(|live| live.spec.primary_image());
-                image.is_some() && image == renames.after[new].content.spec.primary_image()
+                image.is_some() && image == renames.after.known(new).content.spec.primary_image()
             };
             let is_related = new.target.service == old.target.service
                 || is_neighbour && (renames.vanished.contains(old) || has_same_image());

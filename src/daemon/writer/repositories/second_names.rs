@@ -32,7 +32,7 @@ pub(super) fn find(daemon: &DaemonState, is_first_branch: bool, renames: &Rename
     for (old, new) in &renames.successors {
         let is_installed = ledger.good(&old.target).is_some() && deployed_by_first_branch.contains(&old.target);
         let is_same_installation =
-            renames.before.get(old).is_some_and(|before| before.is_same_installation(&renames.after[new]));
+            renames.before.get(old).is_some_and(|before| before.is_same_installation(&renames.after.known(new)));
         let first_name = if is_first_branch { &new.target } else { &old.target };
         let second_name = if is_first_branch { &old.target } else { &new.target };
         let has_two_names = in_first_branch.contains(first_name)

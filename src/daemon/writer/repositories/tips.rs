@@ -11,7 +11,7 @@ use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{FingerprintKey, RefRecord, StoreError};
 use crate::daemon::writer::transaction::Transaction;
 use crate::model::catalog::TargetId;
-use crate::model::plan::Revision;
+use crate::model::plan::{Fingerprint, Plan, PlanJob, Revision};
 
 const MOST_REMEMBERED_TIPS: usize = 200;
 const MOST_LOGGED_PROBLEMS: usize = 50;
@@ -37,7 +37,7 @@ pub(super) fn replace(
     if let Some(old_tip) = &old_tip
         && transaction.daemon.first_tip().is_some_and(|(first, _)| first == name)
     {
-        for target in record_last_commits(transaction.daemon, old_tip, &tip)? {
+        for target in record_last_commits(transaction.daemon, name, old_tip, &tip)? {
             transaction.unrecorded().note_target(target);
         }
     }
@@ -68,24 +68,39 @@ pub(super) fn replace(
 /// A promotion is rendered from the last commit at which its source's fingerprint held. Returns those targets.
 fn record_last_commits<'a>(
     daemon: &DaemonState,
+    git_ref: &RefName,
     old_tip: &'a Revision,
-    new_tip: &Revision,
+    new_tip: &'a Revision,
 ) -> Result<Vec<&'a TargetId>, StoreError> {
     let mut targets = Vec::new();
     let under_way: HashSet<_> = daemon.state.jobs().filter_map(|(_, job)| job.work.spec.subject).collect();
-    let current: HashSet<_> = new_tip.subjects().collect();
-    for key @ (pipeline, target, subject) in old_tip.subjects() {
-        if current.contains(&key) {
+    let has_promotions = new_tip.healthy_plans().any(Plan::promotes);
+    for (plan, job) in old_tip.jobs_not_in(new_tip) {
+        let Some(target) = &job.target else { continue };
+        let Some(subject) = subject_of(job) else { continue };
+        if let Some(Ok(new_plan)) = new_tip.plans.get(plan.id())
+            && new_plan.job_for(target).and_then(subject_of) == Some(subject)
+        {
             continue;
         }
         let is_live = daemon.state.ledger.good(target).is_some_and(|live| live.spec.subject == Some(subject));
-        if is_live || under_way.contains(&subject) {
-            let key = FingerprintKey { pipeline, target, fingerprint: subject };
-            daemon.store.fingerprints().set_last_commit(key, &old_tip.commit)?;
-            targets.push(target);
+        if !is_live && !under_way.contains(&subject) {
+            continue;
+        }
+        let key = FingerprintKey { pipeline: plan.id(), target, fingerprint: subject };
+        daemon.store.fingerprints().set_last_commit(key, &old_tip.commit)?;
+        targets.push(target);
+        // Promotions are about to ask for these, which would otherwise have to be planned again.
+        if has_promotions && old_tip.catalog.remembered.is_empty() {
+            daemon.revision_cache.keep_service_jobs(old_tip, git_ref, &target.service);
         }
     }
     Ok(targets)
+}
+
+/// Returns what a release of a job would prove.
+fn subject_of(job: &PlanJob) -> Option<Fingerprint> {
+    job.content.as_ref().ok()?.spec.subject
 }
 
 /// Keeps what a shallow clone will forget of its tip, so that the authors of a change can still be found.

@@ -13,15 +13,15 @@ use crate::engine::trigger::Context;
 use crate::engine::{Adoption, Ledger, Release, ReleaseId, ReleaseStatus, explain_claim, lacks_approval};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::plan::Revision;
+use crate::model::plan::ServiceJobs;
 use crate::model::statement::Statement;
 
 /// What has succeeded, passed its tests and soaked on every infrastructure of the source environment.
 pub(super) struct Candidate {
     /// One release for each infrastructure of the source, newest first.
     pub releases: Vec<Release>,
-    /// The newest commit at which the source's fingerprints were still those of these releases.
-    pub revision: Arc<Revision>,
+    /// The service's jobs at the newest commit at which the source's fingerprints were still those of these releases.
+    pub planned: Arc<ServiceJobs>,
     /// The release with which this version first reached the source.
     pub arrival: Release,
 }
@@ -40,6 +40,8 @@ pub(super) struct Search {
     pub passed_over: Option<Statement>,
     /// When a release that is soaking will have soaked.
     pub soak_ends: Option<Time>,
+    /// Whether a release was passed over for a reason that [`Unproved::for_now`] describes.
+    pub is_unsettled: bool,
 }
 
 /// Why a release is no candidate.
@@ -48,11 +50,17 @@ pub(super) struct Unproved {
     pub why: Statement,
     /// When the release will have soaked, if time is all that it lacks.
     pub soak_ends: Option<Time>,
+    pub is_unsettled: bool,
 }
 
 impl Unproved {
     pub fn because(why: impl Into<Statement>) -> Self {
-        Self { why: why.into(), soak_ends: None }
+        Self { why: why.into(), soak_ends: None, is_unsettled: false }
+    }
+
+    /// For a reason that may end without any change to the service's own jobs, targets and releases.
+    fn for_now(why: impl Into<Statement>) -> Self {
+        Self { is_unsettled: true, ..Self::because(why) }
     }
 }
 
@@ -94,6 +102,7 @@ pub(super) fn search(context: Context, service: &str, environment: &str, soak: D
                 if search.passed_over.is_none() {
                     search.passed_over = Some(unproved.why.preceded_by(format!("{} ", release.describe())));
                 }
+                search.is_unsettled |= unproved.is_unsettled;
                 search.soak_ends = search.soak_ends.into_iter().chain(unproved.soak_ends).min();
             }
         }
@@ -124,7 +133,7 @@ pub fn oldest_needed(context: Context, target: &TargetId) -> Option<ReleaseId> {
 fn source_targets<'a>(context: Context<'a>, service: &str, environment: &str) -> Vec<&'a TargetId> {
     let is_source = |target: &TargetId| target.service == service && target.environment == environment;
     let mut targets = Vec::new();
-    for job in context.tip.healthy_plans().flat_map(|plan| &plan.jobs) {
+    for job in context.tip.healthy_plans().flat_map(|plan| plan.jobs_of_service(service)) {
         if let Some(target) = &job.target
             && is_source(target)
             && job.content.as_ref().is_ok_and(|content| content.spec.deploys())
@@ -155,9 +164,13 @@ fn examine(context: Context, release: &Release, sources: &[Source], soak: Durati
     let mut releases: Vec<Release> = members.iter().map(|member| member.release().clone()).collect();
     releases.sort_by_key(|release| Reverse(release.id));
     let arrival = first_arrival(release, &members);
-    match context.history.last_revision(&releases) {
-        Some(revision) if all_belong_to(&releases, &revision) => Ok(Candidate { releases, revision, arrival }),
-        _ => Err(Unproved::because("differs between the source's infrastructures")),
+    let commit = context.history.last_commit(&releases);
+    let planned = commit.and_then(|commit| context.history.service_jobs(&commit, &release.target.service));
+    let differs = "differs between the source's infrastructures";
+    match planned {
+        Some(planned) if all_belong_to(&releases, &planned) => Ok(Candidate { releases, planned, arrival }),
+        Some(_) => Err(Unproved::because(differs)),
+        None => Err(Unproved::for_now(differs)),
     }
 }
 
@@ -192,7 +205,7 @@ fn successful_member<'a>(release: &Release, source: &'a Source) -> Result<Member
 fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
     let target = &release.target;
     if ledger.looks.contains(target) || ledger.doubt(target).is_some() {
-        return Err(Unproved::because(Statement::about(target, "runs").preceded_by("may no longer be what ")));
+        return Err(Unproved::for_now(Statement::about(target, "runs").preceded_by("may no longer be what ")));
     }
     if let Some(defect) = release.defect() {
         return Err(Unproved::because(defect));
@@ -206,7 +219,7 @@ fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
     }
     if lacks_approval(ledger, release) {
         let lead = "was adopted unverified, and has not passed the approvals of ";
-        return Err(Unproved::because(Statement::naming(target).preceded_by(lead)));
+        return Err(Unproved::for_now(Statement::naming(target).preceded_by(lead)));
     }
     Ok(())
 }
@@ -221,7 +234,7 @@ fn check_tests(context: Context, release: &Release) -> Result<(), Unproved> {
         && let Some(Ok(plan)) = context.tip.plans.get(&release.origin.pipeline)
         && let Some(test) = planned_test_of(plan, &release.target)
     {
-        return Err(Unproved::because(format!(
+        return Err(Unproved::for_now(format!(
             "was read back from its target, and may not have passed the stage `{}`",
             test.id
         )));
@@ -229,7 +242,7 @@ fn check_tests(context: Context, release: &Release) -> Result<(), Unproved> {
     let Some(unfinished_run) = context.state.runs.get(&release.run) else { return Ok(()) };
     for (gate, _, tested_release) in unfinished_run.tests() {
         if tested_release == release.id && !gate.has_passed() {
-            return Err(Unproved::because(format!("has not passed {} yet", gate.label())));
+            return Err(Unproved::for_now(format!("has not passed {} yet", gate.label())));
         }
     }
     Ok(())
@@ -254,6 +267,10 @@ fn first_arrival(release: &Release, members: &[Member]) -> Release {
 }
 
 /// Tells whether one commit accounts for all of these releases: each was deployed from it, or is what it asks for.
-fn all_belong_to(releases: &[Release], revision: &Revision) -> bool {
-    releases.iter().all(|release| release.is_meant_by(revision) || release.origin.commit.id == revision.commit.id)
+fn all_belong_to(releases: &[Release], planned: &ServiceJobs) -> bool {
+    let is_asked_for = |release: &Release| {
+        let Some(found) = planned.find(&release.origin.pipeline, &release.target) else { return false };
+        found.job.content.as_ref().is_ok_and(|content| content.spec.subject == release.spec.subject)
+    };
+    releases.iter().all(|release| is_asked_for(release) || release.origin.commit.id == planned.commit.id)
 }

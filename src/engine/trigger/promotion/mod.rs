@@ -3,8 +3,10 @@
 //! `candidate` finds the newest release that the source has proved. It reads the source's releases through `timeline`,
 //! and has `soak` check that they have run there for long enough. `offer` prepares that release for one target, with
 //! the plan that `past_plans` finds for its commit, and `objections` says whether the target is to get it now. This
-//! file groups the offers into runs. `outdated` finds the waiting promotions that are to be withdrawn.
+//! file groups the offers into runs. `outdated` finds the waiting promotions that are to be withdrawn, and
+//! `agenda` says which automatic ones are worth looking at.
 
+mod agenda;
 mod candidate;
 mod objections;
 mod offer;
@@ -14,16 +16,17 @@ mod soak;
 mod timeline;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::{Assessment, Context, Requested, TargetStatus};
 use crate::base::diagnostic::{Code, Diagnostic};
-use crate::base::time::Time;
 use crate::engine::{NodeKind, Origin, Proposal, Wait};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, InputValues, Plan, PlanJob, PromotionRule};
 use crate::model::statement::Statement;
+pub(super) use agenda::Outlook;
+pub use agenda::PromotionAgenda;
 use candidate::Search;
 pub use candidate::oldest_needed;
 use objections::Review;
@@ -53,12 +56,6 @@ pub(super) enum Demand {
     Frozen(Wait),
 }
 
-pub(super) struct Promoted {
-    pub requested: Requested,
-    /// When a release that is soaking will have soaked, so that asking again may give another answer.
-    pub soak_ends: Option<Time>,
-}
-
 /// Decides the promotions of one pipeline, at one moment.
 pub struct Promoter<'a> {
     context: Context<'a>,
@@ -67,6 +64,8 @@ pub struct Promoter<'a> {
     /// The searches that have been made, so that the targets with the same service, source and soak share one.
     searches: RefCell<HashMap<SearchKey, Search>>,
     past_plans: PastPlans<'a>,
+    /// The services that have been offered a release which they may get later, with no change to their own state.
+    unsettled: RefCell<BTreeSet<String>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -81,7 +80,8 @@ type Group<'a> = HashMap<&'a TargetId, PreparedRelease>;
 
 impl<'a> Promoter<'a> {
     pub fn new(context: Context<'a>, plan: &'a Plan, leniency: Leniency) -> Self {
-        Self { context, plan, leniency, searches: RefCell::default(), past_plans: PastPlans::new(context, plan) }
+        let past_plans = PastPlans::new(context, plan);
+        Self { context, plan, leniency, searches: RefCell::default(), past_plans, unsettled: RefCell::default() }
     }
 
     /// Says what the next firing would do with a job, in words that follow its label.
@@ -95,24 +95,36 @@ impl<'a> Promoter<'a> {
     }
 
     /// Proposes the runs that promote the jobs that are wanted. Their origins are made from `base`.
-    pub(super) fn promote(self, base: &Origin, demand_for: impl Fn(&PlanJob) -> Demand) -> Promoted {
+    pub(super) fn promote(&self, base: &Origin, demand_for: impl Fn(&PlanJob) -> Demand) -> Requested {
         let mut requested = Requested::default();
         let groups = self.group_into_runs(&base.inputs, demand_for, &mut requested.skipped);
         for (index, group) in groups.iter().enumerate() {
             // The releases of a group have the same commit and inputs, so any of them will do.
             let Some((target, release)) = group.iter().next() else { continue };
             let origin = Origin {
-                commit: release.revision.commit.clone(),
+                commit: release.commit.clone(),
                 inputs: release.inputs.clone(),
                 keeps_versions: false,
                 ..base.clone()
             };
-            self.past_plans.with_plan(&release.revision, target, |plan| {
+            self.past_plans.with_plan(&release.commit, target, |plan| {
                 self.propose_run(plan, origin, group, &groups[..index], &mut requested);
             });
         }
-        let soak_ends = self.searches.borrow().values().filter_map(|search| search.soak_ends).min();
-        Promoted { requested, soak_ends }
+        requested
+    }
+
+    /// Says when asking again may give other answers than those given so far.
+    pub(super) fn add_to_outlook(self, outlook: &mut Outlook) {
+        outlook.unsettled.extend(self.unsettled.into_inner());
+        for (SearchKey { service, .. }, search) in self.searches.into_inner() {
+            if search.is_unsettled {
+                outlook.unsettled.insert(service.clone());
+            }
+            if let Some(end) = search.soak_ends {
+                outlook.soak_ends.push((service, end));
+            }
+        }
     }
 
     /// Decides what each wanted target gets, and in which run. Adds to `skipped` why the other targets get nothing.
@@ -228,8 +240,8 @@ impl<'a> Promoter<'a> {
         };
 
         let is_valid_at_tip = self.plan.job_for(target).is_some_and(|job| job.content.is_ok());
-        let prepare = |past_plan: &Plan| {
-            let Some(job) = past_plan.job_for(target) else {
+        let prepare = |past_job: Option<&PlanJob>| {
+            let Some(job) = past_job else {
                 return Err(NotPromoted::DidNotExist { from: source.clone() });
             };
             match &job.content {
@@ -242,7 +254,8 @@ impl<'a> Promoter<'a> {
                 }
             }
         };
-        let Some(prepared) = self.past_plans.with_plan(&candidate.revision, target, prepare) else {
+        let Some(prepared) = self.past_plans.with_job(&candidate.planned, target, prepare) else {
+            self.unsettled.borrow_mut().insert(target.service.clone());
             return Err(NotPromoted::Unplannable);
         };
         let release = prepared?;
@@ -258,6 +271,9 @@ impl<'a> Promoter<'a> {
             is_live,
         };
         let objection = review.objection(given).map(|why| about_newer.preceded_by(why));
+        if objection.is_none() || review.depends_on_others() {
+            self.unsettled.borrow_mut().insert(target.service.clone());
+        }
         Ok(Offer { release, objection, is_live })
     }
 }

@@ -4,6 +4,7 @@ use super::Leniency;
 use super::candidate::Candidate;
 use super::offer::PreparedRelease;
 use crate::base::expr::text_of;
+use crate::base::snapshot::Tree;
 use crate::base::text::printable;
 use crate::engine::trigger::Context;
 use crate::engine::trigger::commands::{deploy_again, force_promotion};
@@ -50,12 +51,29 @@ impl Review<'_> {
         self.newer_live_release().or_else(|| self.possible_downgrade())
     }
 
+    /// Tells whether an objection may end without any change to the service's own jobs, targets and marks. A hold, for
+    /// example, may end when another service is mended.
+    pub fn depends_on_others(&self) -> bool {
+        if self.is_live {
+            return false;
+        }
+        let ledger = &self.context.state.ledger;
+        ledger.looks.obstacle(self.target, self.trigger()).is_some()
+            || ledger.looks.contains(self.target)
+            || ledger.doubt(self.target).is_some()
+            || ledger.has_bars(self.target)
+            || self.mark_for_this_release().is_some_and(|mark| mark.hold.is_some())
+    }
+
     fn trigger(&self) -> Trigger {
         if self.leniency.force || self.leniency.is_run_by_hand { Trigger::Promote } else { Trigger::Push }
     }
 
     /// A caller who names a version must not get another, unless that version is for the source.
     fn other_version_was_asked_for(&self, given: &InputValues) -> Option<String> {
+        if given.is_empty() {
+            return None;
+        }
         let mut planned_targets = self.plan.jobs.iter().flat_map(|job| &job.target);
         if planned_targets.any(|target| target.environment == self.release.promotion.from) {
             return None;
@@ -155,14 +173,17 @@ impl Review<'_> {
         if self.leniency.is_run_by_hand || !state.ledger.has_bars(self.target) {
             return None;
         }
-        let PreparedRelease { revision, inputs, spec, description, .. } = self.release;
+        let PreparedRelease { commit, inputs, spec, description, .. } = self.release;
         let origin = Origin {
-            commit: revision.commit.clone(),
+            commit: commit.clone(),
             inputs: inputs.clone(),
             keeps_versions: false,
             ..default_origin(self.plan, self.context.git_ref, Trigger::Promote)
         };
-        let bar = state.ledger.bar_on(self.target, spec, &origin, &Outputs::new(), &revision.catalog.tree)?;
+        let Ok(tree) = Tree::load(commit.tree, self.context.history.objects(), Some(&self.plan.tree)) else {
+            return Some(format!("does not get {description}, whose files cannot be read"));
+        };
+        let bar = state.ledger.bar_on(self.target, spec, &origin, &Outputs::new(), &tree)?;
         let command = deploy_again(state, self.plan, job, self.target, None);
         Some(format!("does not get {description}: {}, and {command} deploys it all the same", bar.explain()))
     }

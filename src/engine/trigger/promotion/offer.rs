@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::candidate::Candidate;
 use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::Commit;
 use crate::engine::{Ledger, Promotion, Release, Wait};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, JobContent, Revision};
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, JobContent};
 use crate::model::statement::Statement;
 
 /// Why a target gets no release.
@@ -67,7 +68,7 @@ impl Offer {
 /// A release that the source has proved, made ready for one target.
 pub(super) struct PreparedRelease {
     /// The commit whose files are deployed, which may be older than the tip.
-    pub revision: Arc<Revision>,
+    pub commit: Arc<Commit>,
     pub inputs: InputValues,
     pub spec: Arc<DeploymentSpec>,
     /// Covers the promoted versions and the inputs too, so it differs from the plan's fingerprint for the target.
@@ -94,7 +95,7 @@ impl PreparedRelease {
 
         let identity = serde_json::json!([content.fingerprint, source.spec.script_files, spec.promoted, inputs]);
         Self {
-            revision: candidate.revision.clone(),
+            commit: candidate.planned.commit.clone(),
             fingerprint: Fingerprint::combine([identity.to_string()]),
             inputs,
             spec: Arc::new(spec),
@@ -107,7 +108,7 @@ impl PreparedRelease {
     }
 
     pub fn can_share_run_with(&self, other: &Self) -> bool {
-        self.revision.commit.id == other.revision.commit.id && self.inputs == other.inputs
+        self.commit.id == other.commit.id && self.inputs == other.inputs
     }
 
     /// Tells whether a target has this release, which was prepared from `source`, and nothing unconfirmed on top.

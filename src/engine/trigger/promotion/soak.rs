@@ -25,10 +25,8 @@ pub(super) fn check_soak(members: &[Member], soak: Duration, now: Time) -> Resul
     if !is_live {
         return Err(Unproved::because(format!("was replaced after {so_far} of the {required} that it had to soak")));
     }
-    Err(Unproved {
-        why: format!("has soaked for {so_far} of {required}").into(),
-        soak_ends: Some(now.plus(soak - time)),
-    })
+    let soak_ends = Some(now.plus(soak - time));
+    Err(Unproved { soak_ends, ..Unproved::because(format!("has soaked for {so_far} of {required}")) })
 }
 
 /// How long a release has been on its target.

@@ -1,6 +1,6 @@
 //! How linking finds the repository's other entities.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use crate::base::diagnostic::Diagnostic;
@@ -30,11 +30,12 @@ pub(super) struct EntityLookup<'a> {
     library: Option<&'a dyn EntitySource>,
     problems: &'a Problems,
     was_used: Cell<bool>,
+    found_ids: RefCell<Vec<Option<String>>>,
 }
 
 impl<'a> EntityLookup<'a> {
     pub fn new(library: Option<&'a dyn EntitySource>, problems: &'a Problems) -> Self {
-        Self { library, problems, was_used: Cell::new(false) }
+        Self { library, problems, was_used: Cell::new(false), found_ids: RefCell::default() }
     }
 
     pub fn library(&self) -> Option<&'a dyn EntitySource> {
@@ -51,11 +52,19 @@ impl<'a> EntityLookup<'a> {
         self.was_used.get()
     }
 
+    /// Returns the id that each search has led to.
+    pub fn take_found_ids(&self) -> Vec<Option<String>> {
+        self.found_ids.take()
+    }
+
     /// Finds an entity. The problem of a broken entity is reported, which breaks the pipeline that needs it.
     pub fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Lookup {
         self.was_used.set(true);
         let Some(library) = self.library else { return Lookup::Missing };
-        match library.find(kind, within, name) {
+        let found = library.find(kind, within, name);
+        let entity = found.as_ref().and_then(|found| found.as_ref().ok());
+        self.found_ids.borrow_mut().push(entity.map(|entity| entity.identity().id.clone()));
+        match found {
             Some(Ok(entity)) => Lookup::Found(entity),
             Some(Err(problem)) => {
                 self.problems.borrow_mut().push(Arc::unwrap_or_clone(problem));

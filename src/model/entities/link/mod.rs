@@ -46,6 +46,9 @@ pub struct PipelineSource {
     pub(super) id: String,
     /// Whether the pipeline names anything that the repository might define.
     pub refers_to_others: bool,
+    /// The id that each of those names has led to. Of a service, an environment or an infrastructure, linking takes no
+    /// more than that.
+    pub found_ids: Vec<Option<String>>,
     /// The templates that it uses and that are not built in, each with the diagnostic to show if it is missing.
     pub assumed: Vec<(String, Diagnostic)>,
     /// What is wrong with the trigger files that name the pipeline.
@@ -68,11 +71,17 @@ impl PipelineSource {
             node,
             id,
             refers_to_others: false,
+            found_ids: Vec::new(),
             assumed: Vec::new(),
             of_triggers: Vec::new(),
             shaping: BTreeSet::new(),
             open: BTreeSet::new(),
         }
+    }
+
+    /// Tells whether both come from one reading of one file, however each was linked.
+    pub fn is_same_source(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.node, &other.node)
     }
 
     /// Links and reads the pipeline.
@@ -99,6 +108,7 @@ impl PipelineSource {
         found.shaping = inputs.all;
         found.open = inputs.without_value;
         found.refers_to_others = lookup.was_used();
+        found.found_ids = lookup.take_found_ids();
 
         let pipeline = pipeline::read(Item::new(&node, &problems), found);
         let mut problems = problems.take();

@@ -6,16 +6,20 @@ use std::sync::Arc;
 
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Template;
-use crate::base::snapshot::Entry;
+use crate::base::snapshot::EntryKind;
 use crate::base::text::redact;
-use crate::model::catalog::{Catalog, Problem};
+use crate::model::catalog::{CatalogReader, Problem};
 use crate::model::entities::{
     Artifact, Connector, ConnectorKind, Container, GitStore, Infrastructure, RemoteChart, unscoped,
 };
 use crate::model::plan::DeploymentSpec;
 use crate::model::plan::spec::placement::containers;
 
-pub fn resolve(spec: &mut DeploymentSpec, catalog: &Catalog, diagnostics: &mut Vec<Diagnostic>) -> Result<(), Problem> {
+pub fn resolve(
+    spec: &mut DeploymentSpec,
+    catalog: &CatalogReader,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<(), Problem> {
     for manifest in &mut spec.layer.manifests {
         if let Some(store) = &manifest.store {
             resolve_store(store, manifest.paths.iter_mut().chain(&mut manifest.values), catalog, diagnostics)?;
@@ -48,7 +52,7 @@ pub fn resolve(spec: &mut DeploymentSpec, catalog: &Catalog, diagnostics: &mut V
 fn resolve_store<'a>(
     store: &GitStore,
     mut paths: impl Iterator<Item = &'a mut Template>,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<(), Problem> {
     let connector = &store.connector;
@@ -58,13 +62,13 @@ fn resolve_store<'a>(
     };
     let folder = store.folder();
     let url = redact(&repository.url);
-    match catalog.tree.get(Path::new(&folder)) {
-        Some(Entry::Folder(_) | Entry::File(_)) if let Some(at) = &store.unsettled => {
+    match catalog.kind_at(Path::new(&folder)) {
+        Some(EntryKind::Folder | EntryKind::File) if let Some(at) = &store.unsettled => {
             let message = format!("belay does not support choosing a part of {url} by an expression");
             let hint = "write it out; an environment's overrides can name another";
             Err(Diagnostic::error(Code::Unsupported, at, message).hint(hint).into())
         }
-        Some(Entry::Folder(_)) => {
+        Some(EntryKind::Folder) => {
             for path in paths {
                 if let Ok(moved) = Template::parse(&format!("{folder}/{}", path.source()), path.at().clone()) {
                     *path = moved;
@@ -72,7 +76,7 @@ fn resolve_store<'a>(
             }
             Ok(())
         }
-        Some(Entry::Link(_)) => Ok(()),
+        Some(EntryKind::Link) => Ok(()),
         Some(_) => {
             let problem = Diagnostic::warning(Code::Path, &connector.at, format!("belay has not read {url} yet"));
             Err(problem.hint("`belay status` says why, if it cannot").into())
@@ -89,12 +93,12 @@ fn resolve_store<'a>(
     }
 }
 
-fn may_exist(path: &Template, catalog: &Catalog) -> bool {
-    path.as_literal().is_none_or(|path| catalog.tree.get(Path::new(path)).is_some())
+fn may_exist(path: &Template, catalog: &CatalogReader) -> bool {
+    path.as_literal().is_none_or(|path| catalog.kind_at(Path::new(path)).is_some())
 }
 
 /// Gives a chart the address and login of its Helm connector, unless the chart has an address of its own.
-fn resolve_chart(chart: &mut RemoteChart, catalog: &Catalog) -> Result<(), Problem> {
+fn resolve_chart(chart: &mut RemoteChart, catalog: &CatalogReader) -> Result<(), Problem> {
     if chart.url.is_some() {
         return Ok(());
     }
@@ -120,7 +124,7 @@ fn resolve_chart(chart: &mut RemoteChart, catalog: &Catalog) -> Result<(), Probl
 /// Gives an artifact its connector's registry, unless its image starts with a host.
 fn resolve_registry(
     artifact: &mut Arc<Artifact>,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<(), Problem> {
     let Some(written) = &artifact.connector else { return Ok(()) };
@@ -139,7 +143,7 @@ fn has_host(image: &Template) -> bool {
 }
 
 /// A connector that is not defined, or has no address, is the kubeconfig context of its name.
-fn resolve_cluster(infrastructure: &mut Infrastructure, catalog: &Catalog) -> Result<(), Problem> {
+fn resolve_cluster(infrastructure: &mut Infrastructure, catalog: &CatalogReader) -> Result<(), Problem> {
     if infrastructure.context.is_none()
         && let Some(name) = infrastructure.connector.as_ref().and_then(Template::as_literal)
         && let Some(connector) = catalog.connector(name, &[ConnectorKind::Kubernetes])?
@@ -153,7 +157,7 @@ fn resolve_cluster(infrastructure: &mut Infrastructure, catalog: &Catalog) -> Re
 /// Finds the connectors of containers and pods.
 fn connectors_of_steps(
     spec: &DeploymentSpec,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<BTreeMap<String, Connector>, Problem> {
     let mut connectors = BTreeMap::new();
@@ -173,7 +177,7 @@ fn connectors_of_steps(
 /// Finds the connector with which a container's image is pulled, and returns it with its id.
 pub fn of_container(
     container: &Container,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Option<(String, Connector)>, Problem> {
     let Some(written) = &container.connector else { return Ok(None) };

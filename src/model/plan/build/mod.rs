@@ -9,4 +9,4 @@ mod reuse;
 mod step_kinds;
 
 pub use pipeline::Planner;
-pub use reuse::PreviousPlan;
+pub use reuse::{JobSources, PreviousPlan};

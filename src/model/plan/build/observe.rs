@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::{connectors, resolve};
 use crate::base::diagnostic::{Code, Diagnostic};
-use crate::model::catalog::{Catalog, Problem};
+use crate::model::catalog::{CatalogReader, Problem};
 use crate::model::entities::Observe;
 use crate::model::plan::{DeploymentSpec, ObserveScript};
 
 /// Moves `observe` from a spec's service, all of which is fingerprinted, to the spec itself.
 pub(super) fn move_to_spec(
     spec: &mut DeploymentSpec,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<(), Problem> {
     let Some(written) = spec.service.as_mut().and_then(|service| service.observe.take()) else { return Ok(()) };
@@ -28,7 +28,7 @@ pub(super) fn move_to_spec(
 
 pub fn resolve(
     written: Arc<Observe>,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<ObserveScript, Problem> {
     let mut connectors = BTreeMap::new();

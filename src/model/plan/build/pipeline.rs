@@ -9,18 +9,22 @@ use crate::base::snapshot::{Commit, Objects, RefName};
 use crate::model::catalog::{Catalog, Problem};
 use crate::model::entities::{Pipeline, PushTrigger, Rule, Variables};
 use crate::model::plan::files::job_files::filters_paths;
+use crate::model::plan::graph::jobs::JobOutline;
 use crate::model::plan::graph::selection::PipelineSelections;
 use crate::model::plan::graph::{self, Node, barriers, layout};
 use crate::model::plan::scope::event::takes_push;
 use crate::model::plan::{Fingerprint, InputValues, Plan, PlanJob, PromotionRule};
 
 /// Plans pipelines against one commit.
+#[derive(Clone, Copy)]
 pub struct Planner<'a> {
     pub catalog: &'a Catalog,
     pub commit: &'a Commit,
     /// The ref whose pushes are planned for. `None` plans as if every push trigger fired.
     pub git_ref: Option<&'a RefName>,
     pub objects: &'a dyn Objects,
+    /// If set, the jobs of other services may be left out.
+    pub only_service: Option<&'a str>,
 }
 
 impl Planner<'_> {
@@ -32,18 +36,45 @@ impl Planner<'_> {
         previous: Option<PreviousPlan>,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Result<Plan, Problem> {
+        let plan = self.build(pipeline, inputs, previous, diagnostics)?;
+        // A name under an `if` is an error only if every job lacks it, which the jobs that were left out may disprove.
+        if self.only_service.is_some() && plan.jobs.iter().any(|job| job.content.is_err()) {
+            return self.for_all_services().build(pipeline, inputs, previous, diagnostics);
+        }
+        Ok(plan)
+    }
+
+    pub fn for_all_services(self) -> Self {
+        Self { only_service: None, ..self }
+    }
+
+    fn build(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        inputs: &InputValues,
+        previous: Option<PreviousPlan>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Result<Plan, Problem> {
         let triggers = PushTriggers::find(pipeline, self.git_ref, self.commit);
-        let previous = previous.filter(|previous| previous.has_triggers(&triggers.indexes));
         let presets = triggers.presets();
         let pipeline = self.shape(pipeline, &presets, inputs)?;
+        let previous = previous.filter(|previous| previous.is_of(&pipeline, &triggers.indexes));
 
         let selections = PipelineSelections::resolve(self.catalog, &pipeline, diagnostics);
         let nodes = layout::expand(&pipeline, &selections)?;
-        let (mut plan_nodes, outlines) = graph::jobs::group(&nodes);
+        let (mut plan_nodes, mut outlines) = graph::jobs::group(&nodes);
         barriers::assign(&pipeline, &mut plan_nodes, &nodes)?;
+        if let Some(service) = self.only_service {
+            graph::jobs::retain(&mut outlines, &mut plan_nodes, |job| self.concerns(service, job, &pipeline, &nodes));
+        }
 
-        let builder = ContentBuilder::new(self.catalog, &pipeline, &triggers.for_ref, &presets, self.objects);
-        let contents = builder.build(&outlines, &nodes, previous, diagnostics);
+        let builder = ContentBuilder {
+            catalog: self.catalog,
+            pipeline: &pipeline,
+            triggers: &triggers.for_ref,
+            presets: &presets,
+        };
+        let contents = builder.build(&outlines, &nodes, previous, self.objects, diagnostics);
         let mut jobs = Vec::with_capacity(outlines.len());
         for (outline, content) in outlines.into_iter().zip(contents) {
             let promotion = self.promotion_rule(&pipeline, outline.nodes.iter().map(|node| &nodes[*node]));
@@ -71,6 +102,7 @@ impl Planner<'_> {
             commit: self.commit.clone().into(),
             tree: self.catalog.tree.clone(),
             nodes: plan_nodes,
+            jobs_by_target: sort_by_target(&jobs),
             jobs,
             on_push,
             skips_commit: triggers.firing.is_none(),
@@ -79,6 +111,14 @@ impl Planner<'_> {
             fingerprint,
             triggers: triggers.indexes,
         })
+    }
+
+    /// Tells whether a job has a bearing on a service: it is the service's own, or a gate, or it promotes from its own
+    /// environment, which stops the whole pipeline.
+    fn concerns(&self, service: &str, job: &JobOutline, pipeline: &Pipeline, nodes: &[Node]) -> bool {
+        let Some(target) = &job.target else { return true };
+        let promotion = self.promotion_rule(pipeline, job.nodes.iter().map(|node| &nodes[*node]));
+        target.service == service || promotion.is_some_and(|rule| rule.from == target.environment)
     }
 
     /// Reads the pipeline again if the inputs, or the trigger's presets, choose its targets or stages.
@@ -153,6 +193,12 @@ impl<'a> PushTriggers<'a> {
         let Some(rule) = self.rule() else { return Variables::new() };
         rule.inputs.iter().map(|(name, value)| (name.text.clone(), value.clone())).collect()
     }
+}
+
+fn sort_by_target(jobs: &[PlanJob]) -> Vec<usize> {
+    let mut indexes: Vec<usize> = (0..jobs.len()).filter(|index| jobs[*index].target.is_some()).collect();
+    indexes.sort_by_key(|index| &jobs[*index].target);
+    indexes
 }
 
 fn fingerprint_of_gates(jobs: &[PlanJob]) -> Fingerprint {

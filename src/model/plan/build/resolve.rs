@@ -8,7 +8,7 @@ use super::{connectors, observe, step_kinds};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{FILE_HASHES, Template};
 use crate::base::snapshot::Filter;
-use crate::model::catalog::{Catalog, Problem, is_called};
+use crate::model::catalog::{CatalogReader, Key, Problem, Slot, is_called};
 use crate::model::entities::{
     Entity, Environment, Identity, InputType, Kind, Layer, Name, Pipeline, Service, Variables, given_for, unscoped,
 };
@@ -19,7 +19,7 @@ use crate::model::plan::graph::Node;
 
 /// Starts the spec of the job that has these nodes. Later phases fill in its files, inputs and secrets.
 pub fn spec(
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     pipeline: &Pipeline,
     nodes: &[&Node],
     diagnostics: &mut Vec<Diagnostic>,
@@ -112,20 +112,18 @@ enum Precedence {
 }
 
 /// Finds the overrides that apply to one target.
-struct OverrideFinder<'a> {
-    catalog: &'a Catalog,
+struct OverrideFinder<'a, 'c> {
+    catalog: &'a CatalogReader<'c>,
     environment: &'a Environment,
     service: Option<&'a Identity>,
     infrastructure: Option<&'a Identity>,
 }
 
-impl OverrideFinder<'_> {
+impl OverrideFinder<'_, '_> {
     /// Lays each override over the service's own `layer`, the strongest last.
     fn apply(&self, layer: &mut Layer, infrastructure_layer: Option<&Layer>) -> Result<(), Problem> {
         let environment = &self.environment.facts.identity;
-        if let Some(problem) = self.catalog.broken_overrides(environment, self.service, self.infrastructure) {
-            return Err(problem.clone());
-        }
+        let in_own_files = self.catalog.overrides(environment, self.service, self.infrastructure)?;
 
         let mut overrides = vec![(Precedence::Environment, &self.environment.overrides)];
         for (name, values) in &self.environment.service_overrides {
@@ -136,7 +134,7 @@ impl OverrideFinder<'_> {
         if let Some(values) = infrastructure_layer {
             overrides.push((Precedence::Infrastructure, values));
         }
-        for entity in self.catalog.overrides(environment)? {
+        for entity in in_own_files {
             let precedence = match (&entity.service, &entity.infrastructure) {
                 (None, None) => Precedence::Environment,
                 (Some(_), None) => Precedence::Service,
@@ -170,31 +168,30 @@ impl OverrideFinder<'_> {
 }
 
 /// Picks the repository's secrets that a spec may read: all of them if a name is computed or comes from an input.
-pub fn encrypted_secrets(spec: &DeploymentSpec, catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
+pub fn encrypted_secrets(spec: &DeploymentSpec, catalog: &CatalogReader) -> Result<BTreeMap<String, String>, Problem> {
     if spec.declared_inputs().any(|(_, input)| input.kind == InputType::Secret) {
-        return ciphertexts(catalog, |_| true);
+        return ciphertexts(catalog.of_kind(Kind::Secret));
     }
     secrets_named_by(&spec.templates(), catalog)
 }
 
 /// Picks the repository's secrets that some templates may read: all of them if a name is computed.
-pub fn secrets_named_by(templates: &[&Template], catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
+pub fn secrets_named_by(templates: &[&Template], catalog: &CatalogReader) -> Result<BTreeMap<String, String>, Problem> {
     let mut named = BTreeSet::new();
     for expression in templates.iter().copied().flat_map(Template::expressions) {
         for secret in &expression.secrets {
-            let Some(id) = &secret.id else { return ciphertexts(catalog, |_| true) };
+            let Some(id) = &secret.id else { return ciphertexts(catalog.of_kind(Kind::Secret)) };
             named.insert(unscoped(id));
         }
     }
-    ciphertexts(catalog, |id| named.contains(id))
+    let with_id = |id: &str| catalog.find(Kind::Secret, id).filter(|(key, _)| key.id == id);
+    ciphertexts(named.into_iter().filter_map(with_id))
 }
 
-fn ciphertexts(catalog: &Catalog, is_read: impl Fn(&str) -> bool) -> Result<BTreeMap<String, String>, Problem> {
+fn ciphertexts<'a>(slots: impl Iterator<Item = (&'a Key, &'a Slot)>) -> Result<BTreeMap<String, String>, Problem> {
     let mut secrets = BTreeMap::new();
-    for (key, slot) in catalog.of_kind(Kind::Secret) {
-        if is_read(&key.id)
-            && let Some((id, secret)) = slot.found(key, Entity::as_secret)
-        {
+    for (key, slot) in slots {
+        if let Some((id, secret)) = slot.found(key, Entity::as_secret) {
             secrets.insert(id, secret?.age.clone());
         }
     }
@@ -209,14 +206,17 @@ pub struct SharedValues {
 }
 
 /// Gives a spec the repository's variables, and the hashes of files, that its expressions name.
-pub fn shared_values(spec: &mut DeploymentSpec, catalog: &Catalog) -> Result<(), Problem> {
+pub fn shared_values(spec: &mut DeploymentSpec, catalog: &CatalogReader) -> Result<(), Problem> {
     let values = shared_values_of(spec.templates(), catalog)?;
     spec.shared = values.variables;
     spec.file_hashes = values.file_hashes;
     Ok(())
 }
 
-pub fn shared_values_of<'a>(templates: Vec<&'a Template>, catalog: &'a Catalog) -> Result<SharedValues, Problem> {
+pub fn shared_values_of<'a>(
+    templates: Vec<&'a Template>,
+    catalog: &CatalogReader<'a>,
+) -> Result<SharedValues, Problem> {
     let mut values = SharedValues::default();
     let mut pending = templates;
     while let Some(template) = pending.pop() {
@@ -240,9 +240,9 @@ pub fn shared_values_of<'a>(templates: Vec<&'a Template>, catalog: &'a Catalog) 
 }
 
 /// Returns the value of `hashFiles()`, which is empty if no file matches.
-fn hash_files(globs: &str, template: &Template, catalog: &Catalog) -> Result<String, Problem> {
+fn hash_files(globs: &str, template: &Template, catalog: &CatalogReader) -> Result<String, Problem> {
     let filter = Filter::new(globs.lines()).map_err(|error| bad_path(template, &error))?;
-    let files = catalog.tree.select_all(&filter).map_err(|error| bad_path(template, &error))?;
+    let files = catalog.select_all(&filter).map_err(|error| bad_path(template, &error))?;
     Ok(if files.is_empty() { String::new() } else { digest(&files).to_string() })
 }
 
@@ -257,7 +257,7 @@ fn variable_id(path: &[String]) -> Option<&str> {
     }
 }
 
-fn variable_value<'a>(id: &str, catalog: &'a Catalog) -> Result<Option<&'a Template>, Problem> {
+fn variable_value<'a>(id: &str, catalog: &CatalogReader<'a>) -> Result<Option<&'a Template>, Problem> {
     let Some((_, slot)) = catalog.find(Kind::Variable, id) else { return Ok(None) };
     match &slot.entity {
         Ok(Entity::Variable(variable)) => Ok(Some(&variable.value)),

@@ -1,7 +1,6 @@
 //! Checks the names in a pipeline's expressions against each of its targets.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::mem;
 use std::sync::Arc;
 
 use super::expressions::{output_keys, trace_stage};
@@ -27,6 +26,8 @@ const NAMES_OF_SERVICE: [&str; 4] = ["serviceVariables.", "service.variables.", 
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub diagnostics: Vec<Diagnostic>,
+    /// The first of the checker's own errors.
+    first_error: Option<Problem>,
     /// Names under an `if` or in a branch may exist for some targets only. Each is an error only
     /// if every job that has its template lacks it.
     conditional: Vec<(ErrorKey, Diagnostic)>,
@@ -45,12 +46,9 @@ pub struct CheckedJob<'a> {
     pub findings: &'a Findings,
 }
 
-/// Checks the jobs of one pipeline.
+/// Checks one job. It knows nothing of the others, which may have been taken over from an earlier plan.
 pub struct JobChecker<'a> {
     pipeline: &'a Pipeline,
-    /// The first problem of each job that has one.
-    problems: BTreeMap<usize, Problem>,
-    linted_stages: BTreeSet<String>,
     /// The ids that expressions name after `stages.`.
     read_stages: BTreeSet<String>,
     /// The names in expressions that may be a loop's iterations, such as `deploy_0`.
@@ -59,17 +57,11 @@ pub struct JobChecker<'a> {
 
 impl<'a> JobChecker<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Self {
-        Self {
-            pipeline,
-            problems: BTreeMap::new(),
-            linted_stages: BTreeSet::new(),
-            read_stages: BTreeSet::new(),
-            iterations: BTreeSet::new(),
-        }
+        Self { pipeline, read_stages: BTreeSet::new(), iterations: BTreeSet::new() }
     }
 
-    /// Checks one job, and fills in what its spec says about inputs.
-    pub fn check(&mut self, job: usize, spec: &mut DeploymentSpec, findings: &mut Findings) {
+    /// Checks the job, and fills in what its spec says about inputs.
+    pub fn check(mut self, spec: &mut DeploymentSpec, findings: &mut Findings) {
         let mut warnings = Vec::new();
         spec.undeclared = undeclared_inputs(spec, &mut warnings);
         // A promotion gets its inputs from the source's release.
@@ -97,9 +89,7 @@ impl<'a> JobChecker<'a> {
             }
         }
         errors.extend(self.check_observe_script(spec));
-        if let Some(first) = errors.first() {
-            self.problems.insert(job, Arc::new(first.clone()));
-        }
+        findings.first_error = errors.first().cloned().map(Arc::new);
         findings.diagnostics.extend(errors);
 
         let holes = trace.inputs.iter().filter(|name| is_hole(spec, name));
@@ -134,53 +124,13 @@ impl<'a> JobChecker<'a> {
         errors
     }
 
-    /// Lints only the first job that starts with each stage. Lints evaluate expressions, which is too slow to do for
-    /// each of thousands of targets.
-    pub fn lint_once(&mut self, spec: &DeploymentSpec, tree: &Tree, diagnostics: &mut Vec<Diagnostic>) {
-        if self.linted_stages.insert(spec.stages[0].id.clone()) {
-            diagnostics.extend(lint::sure_failures(spec, self.pipeline));
-            diagnostics.extend(scripts::check(spec, tree));
-        }
-    }
-
-    /// Reports the conditional errors that hold for every job, and hands over the first problem of each job.
-    pub fn finish<'j>(
-        &mut self,
-        jobs: impl Iterator<Item = CheckedJob<'j>> + Clone,
-        diagnostics: &mut Vec<Diagnostic>,
-    ) -> BTreeMap<usize, Problem> {
-        let mut problems = mem::take(&mut self.problems);
-        let mut errors: BTreeMap<&ErrorKey, (&Diagnostic, BTreeSet<usize>)> = BTreeMap::new();
-        for job in jobs.clone() {
-            for (key, diagnostic) in &job.findings.conditional {
-                let (_, failing_jobs) = errors.entry(key).or_insert((diagnostic, BTreeSet::new()));
-                failing_jobs.insert(job.index);
-            }
-        }
-        if errors.is_empty() {
-            return problems;
-        }
-
-        let jobs_with_template = count_jobs_by_template(jobs);
-        for (key, (diagnostic, failing_jobs)) in errors {
-            if jobs_with_template.get(&key.template) != Some(&failing_jobs.len()) {
-                continue;
-            }
-            let problem = Arc::new(diagnostic.clone());
-            for job in failing_jobs {
-                problems.entry(job).or_insert_with(|| problem.clone());
-            }
-            diagnostics.push(diagnostic.clone());
-        }
-        problems
-    }
-
     fn is_promotion(&self, spec: &DeploymentSpec) -> bool {
         self.pipeline.stages.iter().any(|entry| entry.promote.is_some() && spec.has_stage(&entry.stage.id))
     }
 
     fn note_names_read(&mut self, spec: &DeploymentSpec) {
-        for reference in spec.templates().into_iter().flat_map(Template::references) {
+        let of_observe_script = spec.observe.iter().flat_map(|script| script.written.templates());
+        for reference in spec.templates().into_iter().chain(of_observe_script).flat_map(Template::references) {
             if let Some(stage) = reference.path.iter().skip_while(|part| *part != "stages").nth(1) {
                 self.read_stages.insert(stage.clone());
             }
@@ -205,6 +155,61 @@ impl<'a> JobChecker<'a> {
         }
         outputs
     }
+}
+
+/// Lints only the first job that starts with each stage. Lints evaluate expressions, which is too slow to do for each of
+/// thousands of targets.
+pub struct Linter<'a> {
+    pipeline: &'a Pipeline,
+    tree: &'a Tree,
+    linted_stages: BTreeSet<&'a str>,
+}
+
+impl<'a> Linter<'a> {
+    pub fn new(pipeline: &'a Pipeline, tree: &'a Tree) -> Self {
+        Self { pipeline, tree, linted_stages: BTreeSet::new() }
+    }
+
+    pub fn lint_once(&mut self, spec: &'a DeploymentSpec, diagnostics: &mut Vec<Diagnostic>) {
+        if self.linted_stages.insert(&spec.stages[0].id) {
+            diagnostics.extend(lint::sure_failures(spec, self.pipeline));
+            diagnostics.extend(scripts::check(spec, self.tree));
+        }
+    }
+}
+
+/// Reports the conditional errors that hold for every job, and returns the first problem of each job.
+pub fn first_problems<'j>(
+    jobs: impl Iterator<Item = CheckedJob<'j>> + Clone,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> BTreeMap<usize, Problem> {
+    let mut problems = BTreeMap::new();
+    let mut errors: BTreeMap<&ErrorKey, (&Diagnostic, BTreeSet<usize>)> = BTreeMap::new();
+    for job in jobs.clone() {
+        if let Some(problem) = &job.findings.first_error {
+            problems.insert(job.index, problem.clone());
+        }
+        for (key, diagnostic) in &job.findings.conditional {
+            let (_, failing_jobs) = errors.entry(key).or_insert((diagnostic, BTreeSet::new()));
+            failing_jobs.insert(job.index);
+        }
+    }
+    if errors.is_empty() {
+        return problems;
+    }
+
+    let jobs_with_template = count_jobs_by_template(jobs);
+    for (key, (diagnostic, failing_jobs)) in errors {
+        if jobs_with_template.get(&key.template) != Some(&failing_jobs.len()) {
+            continue;
+        }
+        let problem = Arc::new(diagnostic.clone());
+        for job in failing_jobs {
+            problems.entry(job).or_insert_with(|| problem.clone());
+        }
+        diagnostics.push(diagnostic.clone());
+    }
+    problems
 }
 
 fn count_jobs_by_template<'j>(jobs: impl Iterator<Item = CheckedJob<'j>>) -> HashMap<&'j Location, usize> {

@@ -12,8 +12,8 @@ use super::loose_digests::LooseDigestCache;
 use super::paths::{bad_path, no_such_file, render_path};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Scope, Template};
-use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId, Objects, Pattern, Tree, path_text};
-use crate::model::catalog::{Catalog, Problem};
+use crate::base::snapshot::{File, Files, Filter, ObjectId, Objects, Pattern, SelectFiles, path_text};
+use crate::model::catalog::{CatalogReader, Problem, Reads};
 use crate::model::entities::PushTrigger;
 use crate::model::plan::scope::stage::target_scope;
 use crate::model::plan::{DeploymentSpec, Fingerprint};
@@ -23,8 +23,6 @@ use crate::model::plan::{DeploymentSpec, Fingerprint};
 pub struct JobFiles {
     /// Files that the service, or its environment's overrides, name.
     pub named: FileSet,
-    /// The entities' own files among those, which count by their meaning instead.
-    pub entities: Vec<File>,
     /// Files that match `on.push.paths`.
     pub watched: Arc<FileSet>,
     /// Files that count only because a script might read them.
@@ -68,7 +66,6 @@ pub fn filters_paths(trigger: &PushTrigger) -> bool {
 
 /// Finds the files of each job of one pipeline.
 pub struct FileFinder<'a> {
-    catalog: &'a Catalog,
     triggers: &'a [&'a PushTrigger],
     /// Most jobs of a pipeline get the same files from its triggers.
     trigger_files: HashMap<TriggerQuery, TriggerFiles>,
@@ -95,11 +92,12 @@ struct PathFilter {
 struct TriggerFiles {
     watched: Arc<FileSet>,
     loose: Arc<FileSet>,
+    reads: Reads,
 }
 
 impl<'a> FileFinder<'a> {
-    pub fn new(catalog: &'a Catalog, triggers: &'a [&'a PushTrigger]) -> Self {
-        Self { catalog, triggers, trigger_files: HashMap::new(), loose_digests: LooseDigestCache::default() }
+    pub fn new(triggers: &'a [&'a PushTrigger]) -> Self {
+        Self { triggers, trigger_files: HashMap::new(), loose_digests: LooseDigestCache::default() }
     }
 
     /// Finds a job's files beyond its `manifests`, and fills in its spec's config files and digests.
@@ -107,19 +105,21 @@ impl<'a> FileFinder<'a> {
         &mut self,
         spec: &mut DeploymentSpec,
         manifests: Files,
+        catalog: &CatalogReader,
         objects: &dyn Objects,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Result<JobFiles, Problem> {
-        let catalog = self.catalog;
-        let paths = SpecPaths { spec, tree: &catalog.tree, scope: OnceCell::new() };
+        let paths = SpecPaths { spec, catalog, scope: OnceCell::new() };
         let mut named = manifests;
         named.append(&mut paths.service_files(diagnostics)?);
         // Entities count by what they mean, not by their text.
-        let entities = named.extract_if(.., |path, _| catalog.is_entity_file(path)).map(|(_, file)| file).collect();
+        named.retain(|path, _| !catalog.is_entity_file(path));
         let config = paths.config_files()?;
         named.extend(config.values().cloned());
         let named = FileSet::from(named);
-        let TriggerFiles { watched, loose } = self.trigger_files(paths.trigger_query(self.triggers)?)?;
+        let TriggerFiles { watched, loose, reads } =
+            self.trigger_files(paths.trigger_query(self.triggers)?, catalog)?;
+        catalog.include(&reads);
 
         spec.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
         spec.files = Some(named.digest);
@@ -127,72 +127,68 @@ impl<'a> FileFinder<'a> {
 
         // Without a push trigger to say which files scripts may read, they are all the loose ones.
         let (readable, readable_digest) = if self.triggers.is_empty() && reads_anything(spec) {
-            (&catalog.loose, *catalog.loose_digest.get_or_init(|| digest(&catalog.loose)))
+            (catalog.loose_files(), catalog.loose_digest(digest))
         } else {
             (&loose.files, loose.digest)
         };
         spec.script_files = Some(Fingerprint::combine([watched.digest.to_string(), readable_digest.to_string()]));
-        let (named_by_scripts, digests) =
-            self.loose_digests.get(spec, readable, readable_digest, &catalog.tree, objects);
+        let (named_by_scripts, digests) = self.loose_digests.get(spec, readable, readable_digest, catalog, objects);
         spec.loose = Some(digests);
-        Ok(JobFiles { named, entities, watched, loose, named_by_scripts })
+        Ok(JobFiles { named, watched, loose, named_by_scripts })
     }
 
     /// Returns the loose files that a job's scripts may read: all of them, unless a push trigger says otherwise.
-    pub fn readable_loose_files<'f>(&'f self, spec: &DeploymentSpec, files: &'f JobFiles) -> &'f Files {
+    pub fn readable_loose_files<'f>(
+        &self,
+        spec: &DeploymentSpec,
+        files: &'f JobFiles,
+        catalog: &CatalogReader<'f>,
+    ) -> &'f Files {
         let is_unfiltered_gate = spec.service.is_none() && !self.triggers.iter().all(|trigger| filters_paths(trigger));
         if self.triggers.is_empty() || is_unfiltered_gate {
-            return &self.catalog.loose;
+            return catalog.loose_files();
         }
         &files.loose.files
     }
 
-    fn trigger_files(&mut self, query: TriggerQuery) -> Result<TriggerFiles, Problem> {
+    fn trigger_files(&mut self, query: TriggerQuery, catalog: &CatalogReader) -> Result<TriggerFiles, Problem> {
         if let Some(found) = self.trigger_files.get(&query) {
             return Ok(found.clone());
         }
+        let shared = catalog.for_shared_result();
         let mut watched = Files::new();
         let mut loose = Files::new();
         for (trigger, filter) in self.triggers.iter().zip(&query.filters) {
             let ignored = Filter::new(&filter.ignored).map_err(|error| bad_path(&trigger.paths_ignore[0], &error))?;
             let not_ignored = |files: Files| files.into_iter().filter(|(path, _)| !ignored.matches(path));
             if !trigger.paths.is_empty() {
-                let files = Filter::new(&filter.paths).and_then(|paths| self.catalog.tree.select_all(&paths));
+                let files = Filter::new(&filter.paths).and_then(|paths| shared.select_all(&paths));
                 let files = files.map_err(|error| bad_path(&trigger.paths[0], &error))?;
                 watched.extend(not_ignored(files));
             } else if query.has_target {
                 if query.reads_anything {
-                    loose.extend(not_ignored(self.catalog.loose.clone()));
+                    loose.extend(not_ignored(shared.loose_files().clone()));
                 }
             } else if !ignored.is_empty() {
-                watched.extend(not_ignored(self.every_file()));
+                watched.extend(not_ignored(shared.every_file()));
             }
         }
-        let found = TriggerFiles { watched: Arc::new(watched.into()), loose: Arc::new(loose.into()) };
+        let found =
+            TriggerFiles { watched: Arc::new(watched.into()), loose: Arc::new(loose.into()), reads: shared.finish() };
         self.trigger_files.insert(query, found.clone());
         Ok(found)
-    }
-
-    fn every_file(&self) -> Files {
-        let mut files = self.catalog.loose.clone();
-        self.catalog.tree.walk(&mut |path, entry| {
-            if let Entry::File(file) = entry {
-                files.insert(path.to_owned(), *file);
-            }
-        });
-        files
     }
 }
 
 /// Evaluates the paths of one job.
-struct SpecPaths<'a> {
+struct SpecPaths<'a, 'c> {
     spec: &'a DeploymentSpec,
-    tree: &'a Tree,
+    catalog: &'a CatalogReader<'c>,
     /// Built only for a path that has an expression, as it is costly.
     scope: OnceCell<Scope>,
 }
 
-impl SpecPaths<'_> {
+impl SpecPaths<'_, '_> {
     fn render(&self, template: &Template) -> Result<String, Problem> {
         match template.as_literal() {
             Some(text) => Ok(text.to_owned()),
@@ -211,7 +207,7 @@ impl SpecPaths<'_> {
                 continue;
             }
             let pattern = Pattern::new(&text).map_err(|error| bad_path(template, &error))?;
-            let mut files = self.tree.select(&pattern).map_err(|error| bad_path(template, &error))?;
+            let mut files = self.catalog.select(&pattern).map_err(|error| bad_path(template, &error))?;
             if files.is_empty() {
                 diagnostics.push(no_such_file(template, &text).into_warning());
             }
@@ -228,7 +224,7 @@ impl SpecPaths<'_> {
             for template in &item.paths {
                 let text = self.render(template)?;
                 let pattern = Pattern::new(&text).map_err(|error| bad_path(template, &error))?;
-                let files = self.tree.select(&pattern).map_err(|error| bad_path(template, &error))?;
+                let files = self.catalog.select(&pattern).map_err(|error| bad_path(template, &error))?;
                 if files.is_empty() {
                     return Err(no_such_file(template, &text).into());
                 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::job_files::{FileSet, digest};
 use super::scripts;
-use crate::base::snapshot::{Files, ObjectId, Objects, Tree};
+use crate::base::snapshot::{Files, ObjectId, Objects};
+use crate::model::catalog::{CatalogReader, Reads};
 use crate::model::plan::DeploymentSpec;
 
 /// What a release remembers of its loose files.
@@ -30,7 +31,7 @@ pub fn is_housekeeping(path: &Path) -> bool {
 #[derive(Default)]
 pub struct LooseDigestCache {
     /// By the digest of the loose files, and the text of the scripts.
-    named_by_scripts: HashMap<(ObjectId, Vec<String>), Arc<FileSet>>,
+    named_by_scripts: HashMap<(ObjectId, Vec<String>), (Arc<FileSet>, Reads)>,
     /// By the digest of the loose files.
     content: HashMap<ObjectId, ObjectId>,
 }
@@ -42,17 +43,16 @@ impl LooseDigestCache {
         spec: &DeploymentSpec,
         loose: &Files,
         loose_digest: ObjectId,
-        tree: &Tree,
+        catalog: &CatalogReader,
         objects: &dyn Objects,
     ) -> (Arc<FileSet>, LooseDigests) {
-        let named = self.named_by_scripts.entry((loose_digest, scripts::sources(spec))).or_insert_with(|| {
-            if loose.is_empty() {
-                return Arc::new(Files::new().into());
-            }
-            let mut files = scripts::files_named(spec, tree, objects);
+        let (named, reads) = self.named_by_scripts.entry((loose_digest, scripts::sources(spec))).or_insert_with(|| {
+            let shared = catalog.for_shared_result();
+            let mut files = if loose.is_empty() { Files::new() } else { scripts::files_named(spec, &shared, objects) };
             files.retain(|path, _| loose.contains_key(path));
-            Arc::new(files.into())
+            (Arc::new(files.into()), shared.finish())
         });
+        catalog.include(reads);
         let content = *self.content.entry(loose_digest).or_insert_with(|| {
             let mut files = loose.clone();
             files.retain(|path, _| !is_housekeeping(path));

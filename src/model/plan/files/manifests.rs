@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::paths::{bad_path, no_such_file, render_path};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::expr::{Scope, Template};
-use crate::base::snapshot::{File, Files, Objects, Pattern, Placeholder, Tree, path_text};
-use crate::model::catalog::{Catalog, Problem};
+use crate::base::snapshot::{File, Files, Objects, Pattern, Placeholder, SelectFiles, path_text};
+use crate::model::catalog::{CatalogReader, Problem};
 use crate::model::entities::{GitStore, ManifestKind, unscoped};
 use crate::model::manifest::{FileReferences, ManifestSource, is_manifest_file};
 use crate::model::plan::scope::stage::target_scope;
@@ -33,7 +33,7 @@ impl ManifestFiles {
         path: &Template,
         kind: ManifestKind,
         scope: &Scope,
-        tree: &Tree,
+        tree: &impl SelectFiles,
         references: ReadReferences,
     ) -> Result<Self, Problem> {
         let pattern = Pattern::new(&render_path(scope, path)?).map_err(|error| bad_path(path, &error))?;
@@ -71,7 +71,12 @@ impl ManifestFiles {
     }
 
     /// Refuses a Git LFS pointer, or SOPS ciphertext, that would be deployed in place of a file's content.
-    fn refuse_placeholders(&self, renderer: Renderer, catalog: &Catalog, objects: &dyn Objects) -> Result<(), Problem> {
+    fn refuse_placeholders(
+        &self,
+        renderer: Renderer,
+        catalog: &CatalogReader,
+        objects: &dyn Objects,
+    ) -> Result<(), Problem> {
         for (path, file) in &self.files {
             let Some(placeholder) = catalog.placeholder(*file, objects) else { continue };
             let is_pointer = placeholder == Placeholder::LfsPointer;
@@ -99,7 +104,7 @@ impl ManifestFiles {
         charts.any(|chart| path.strip_prefix(chart).is_ok_and(is_read))
     }
 
-    fn is_read_by_kustomize(&self, path: &Path, catalog: &Catalog, objects: &dyn Objects) -> bool {
+    fn is_read_by_kustomize(&self, path: &Path, catalog: &CatalogReader, objects: &dyn Objects) -> bool {
         if FileReferences::may_link(path) {
             return true;
         }
@@ -152,7 +157,7 @@ fn manifest_paths(spec: &DeploymentSpec) -> Vec<ManifestPath<'_>> {
 /// Returns the files of a job's manifests, and gives its spec the expressions that belay will evaluate in them.
 pub fn find(
     spec: &mut DeploymentSpec,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     objects: &dyn Objects,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Files, Problem> {
@@ -162,7 +167,7 @@ pub fn find(
     let mut all = Files::new();
     let mut expressions = Vec::new();
     for ManifestPath { path, kind, may_have_expressions } in manifest_paths(spec) {
-        let payload = ManifestFiles::find(path, kind, &scope, &catalog.tree, &references)?;
+        let payload = ManifestFiles::find(path, kind, &scope, catalog, &references)?;
         if payload.files.is_empty() {
             diagnostics.push(no_such_file(path, path.source()).into_warning());
         }
@@ -185,7 +190,7 @@ pub fn find(
 }
 
 /// Says how far each of the other repositories that these files are in is trusted.
-fn other_repositories(files: &Files, catalog: &Catalog) -> BTreeMap<String, Trust> {
+fn other_repositories(files: &Files, catalog: &CatalogReader) -> BTreeMap<String, Trust> {
     let mut trust_by_folder = BTreeMap::new();
     let from_elsewhere: Vec<_> = files.keys().filter(|path| path.starts_with(GitStore::PARENT)).collect();
     if from_elsewhere.is_empty() {

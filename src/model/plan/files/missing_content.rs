@@ -6,16 +6,16 @@ use std::path::Path;
 use super::job_files::{JobFiles, reads_anything};
 use super::scripts;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::base::snapshot::{Entry, Files, Objects, PathError, Placeholder, path_text};
-use crate::model::catalog::{Catalog, Problem};
+use crate::base::snapshot::{EntryKind, Files, Objects, PathError, Placeholder, SelectFiles, path_text};
+use crate::model::catalog::{CatalogReader, Problem};
 use crate::model::plan::DeploymentSpec;
 
-/// `loose` is the loose files that the job's scripts may read.
-pub fn check(
+/// `loose` returns the loose files that the job's scripts may read.
+pub fn check<'a>(
     spec: &DeploymentSpec,
     files: &JobFiles,
-    loose: &Files,
-    catalog: &Catalog,
+    loose: impl Fn() -> &'a Files,
+    catalog: &CatalogReader,
     objects: &dyn Objects,
 ) -> Result<(), Problem> {
     check_config_files(spec, &files.named.files, catalog, objects)?;
@@ -26,17 +26,17 @@ pub fn check(
     if uses_lfs {
         refuse_pointers(&files.named.files, catalog, objects)?;
     }
-    if uses_lfs || !catalog.tree.is_complete() {
-        for word in scripts::words(spec, &catalog.tree, objects) {
+    if uses_lfs || !catalog.has_all_submodules() {
+        for word in scripts::words(spec, catalog, objects) {
             let Some(pattern) = scripts::as_path(&word) else { continue };
-            match catalog.tree.select(&pattern) {
+            match catalog.select(&pattern) {
                 Ok(files) if uses_lfs => refuse_pointers(&files, catalog, objects)?,
                 Err(PathError::Submodule(path)) => return Err(missing_submodule(submodule_around(&path, catalog), "")),
                 _ => {}
             }
         }
     }
-    if let Some(path) = catalog.missing_submodules.iter().find(|path| loose.contains_key(*path)) {
+    if let Some(path) = catalog.missing_submodules().iter().find(|path| loose().contains_key(*path)) {
         return Err(missing_submodule(path, "; if no script reads it, list it under `exclude` in belay.yaml"));
     }
     Ok(())
@@ -45,7 +45,7 @@ pub fn check(
 fn check_config_files(
     spec: &DeploymentSpec,
     named: &Files,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     objects: &dyn Objects,
 ) -> Result<(), Problem> {
     for (name, file) in &spec.config {
@@ -60,15 +60,15 @@ fn check_config_files(
 }
 
 /// Tells whether a script runs `sops`, and no manifest takes the config file as it is.
-fn is_decrypted_by_script(spec: &DeploymentSpec, name: &str, catalog: &Catalog, objects: &dyn Objects) -> bool {
+fn is_decrypted_by_script(spec: &DeploymentSpec, name: &str, catalog: &CatalogReader, objects: &dyn Objects) -> bool {
     let mut expressions = spec.file_expressions.iter().map(|template| template.source());
     if expressions.any(|source| source.contains("configFiles") && source.contains(name)) {
         return false;
     }
-    scripts::words(spec, &catalog.tree, objects).iter().any(|word| Path::new(word).ends_with("sops"))
+    scripts::words(spec, catalog, objects).iter().any(|word| Path::new(word).ends_with("sops"))
 }
 
-fn refuse_pointers(files: &Files, catalog: &Catalog, objects: &dyn Objects) -> Result<(), Problem> {
+fn refuse_pointers(files: &Files, catalog: &CatalogReader, objects: &dyn Objects) -> Result<(), Problem> {
     for (path, file) in files {
         if catalog.placeholder(*file, objects) == Some(Placeholder::LfsPointer) {
             return Err(Placeholder::LfsPointer.error(&path_text(path)).into());
@@ -77,9 +77,9 @@ fn refuse_pointers(files: &Files, catalog: &Catalog, objects: &dyn Objects) -> R
     Ok(())
 }
 
-fn submodule_around<'a>(path: &'a Path, catalog: &Catalog) -> &'a Path {
+fn submodule_around<'a>(path: &'a Path, catalog: &CatalogReader) -> &'a Path {
     let mut folders = path.ancestors();
-    folders.find(|folder| matches!(catalog.tree.get(folder), Some(Entry::MissingSubmodule(_)))).unwrap_or(path)
+    folders.find(|folder| catalog.kind_at(folder) == Some(EntryKind::MissingSubmodule)).unwrap_or(path)
 }
 
 fn missing_submodule(path: &Path, more_hint: &str) -> Problem {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
-use crate::base::snapshot::{File, Files, Objects, Pattern, Tree};
+use crate::base::snapshot::{File, Files, Objects, Pattern, SelectFiles, Tree};
 use crate::model::entities::{Script, Shell};
 use crate::model::plan::DeploymentSpec;
 
@@ -20,7 +20,7 @@ pub fn sources(spec: &DeploymentSpec) -> Vec<String> {
 }
 
 /// Lists the files that a job's scripts name by a path, a folder or a glob.
-pub fn files_named(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> Files {
+pub fn files_named(spec: &DeploymentSpec, tree: &impl SelectFiles, objects: &dyn Objects) -> Files {
     let mut files = Files::new();
     // A bare word such as `deploy` or `api` is the name of a folder only by chance.
     for word in words(spec, tree, objects).iter().filter(|word| word.contains(['/', '.'])) {
@@ -32,12 +32,12 @@ pub fn files_named(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) ->
 }
 
 /// Lists the words of a job's scripts, and of the script files that those name.
-pub fn words(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> BTreeSet<String> {
+pub fn words(spec: &DeploymentSpec, tree: &impl SelectFiles, objects: &dyn Objects) -> BTreeSet<String> {
     words_of_scripts(sources(spec), tree, objects)
 }
 
 /// Lists the words of some scripts that start at the tree's root, and of the script files that those name.
-pub fn words_of_scripts(scripts: Vec<String>, tree: &Tree, objects: &dyn Objects) -> BTreeSet<String> {
+pub fn words_of_scripts(scripts: Vec<String>, tree: &impl SelectFiles, objects: &dyn Objects) -> BTreeSet<String> {
     let mut words = BTreeSet::new();
     // Through links, a script that names itself may have endless paths.
     let mut seen = HashSet::new();
@@ -91,7 +91,7 @@ fn is_separator(c: char) -> bool {
 }
 
 /// Reads a word as a file in the script's own folder, as in `$(dirname "$0")/lib.sh` or `$HERE/lib.sh`.
-fn file_beside(folder: &Path, word: &str, tree: &Tree) -> Option<String> {
+fn file_beside(folder: &Path, word: &str, tree: &impl SelectFiles) -> Option<String> {
     if !word.contains(['/', '.']) {
         return None;
     }
@@ -200,7 +200,7 @@ fn file_run_by(command: &str) -> Option<Invocation<'_>> {
     (is_plain && is_file).then_some(Invocation { path, is_executed })
 }
 
-fn file_at(tree: &Tree, word: &str) -> Option<File> {
+fn file_at(tree: &impl SelectFiles, word: &str) -> Option<File> {
     // A bare word such as `deploy` is a command or an argument.
     if !word.contains(['/', '.']) {
         return None;

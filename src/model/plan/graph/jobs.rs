@@ -45,6 +45,19 @@ pub fn group(nodes: &[Node]) -> (Vec<PlanNode>, Vec<JobOutline>) {
     (plan_nodes, jobs)
 }
 
+/// Drops the jobs that are not wanted. Their nodes become meeting points, so the others keep their order.
+pub fn retain(jobs: &mut Vec<JobOutline>, plan_nodes: &mut [PlanNode], is_wanted: impl Fn(&JobOutline) -> bool) {
+    jobs.retain(is_wanted);
+    for node in plan_nodes.iter_mut() {
+        node.job = None;
+    }
+    for (index, job) in jobs.iter().enumerate() {
+        for node in &job.nodes {
+            plan_nodes[*node].job = Some(index);
+        }
+    }
+}
+
 fn target_id(key: TargetKey) -> TargetId {
     TargetId {
         service: key.service.to_owned(),

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::base::snapshot::{Files, Objects, RefName};
 use crate::base::yaml;
-use crate::model::catalog::{Catalog, Problem};
+use crate::model::catalog::{CatalogReader, Problem};
 use crate::model::manifest::FileReferences;
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::{DeploymentSpec, Revision};
@@ -44,7 +44,7 @@ impl HealthChecksByRef {
 pub fn check(
     spec: &DeploymentSpec,
     manifests: &Files,
-    catalog: &Catalog,
+    catalog: &CatalogReader,
     objects: &dyn Objects,
 ) -> Result<(), Problem> {
     let broken = catalog.broken_health_checks();

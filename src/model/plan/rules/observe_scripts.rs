@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::base::snapshot::{ObjectId, RefName};
-use crate::model::catalog::{Slot, TargetId};
+use crate::model::catalog::{CatalogReader, Slot, TargetId};
 use crate::model::entities::{Entity, Kind, Service};
 use crate::model::plan::build::observe;
 use crate::model::plan::{DeploymentSpec, ObserveScript, Plan, Revision};
@@ -99,7 +99,7 @@ impl ScriptsAtTip {
         if !self.can_deploy(target, deployed) {
             return None;
         }
-        let script = observe::resolve(written, &self.tip.catalog, &mut Vec::new()).ok()?;
+        let script = observe::resolve(written, &CatalogReader::new(&self.tip.catalog), &mut Vec::new()).ok()?;
         Some(VersionProbe { script: script.into(), tree: self.tip.commit.tree })
     }
 
