@@ -12,9 +12,32 @@ pub struct Shop {
     pipe: BufReader<File>,
 }
 
+const DEPLOY: &str = "steps: ['./deploy.sh ${{ artifacts.primary.image }}']";
+
 impl Shop {
     /// Commits the services `s0`, `s1` and so on, each at the tag 0.
     pub fn of(services: usize) -> Self {
+        Self::with_pipeline(services, &format!("pipeline: {{on: push, service: all, stages: [{{{DEPLOY}}}]}}"))
+    }
+
+    /// Does the same with two environments. Production gets what has soaked in staging for an hour.
+    pub fn with_promotion(services: usize) -> Self {
+        let pipeline = format!(
+            "environment: {{name: staging}}
+---
+environment: {{name: production}}
+---
+pipeline:
+  on: push
+  service: all
+  stages:
+    - {{environment: staging, {DEPLOY}}}
+    - {{environment: production, promote: {{from: staging, soak: 1h}}, {DEPLOY}}}"
+        );
+        Self::with_pipeline(services, &pipeline)
+    }
+
+    fn with_pipeline(services: usize, pipeline: &str) -> Self {
         let sandbox = measure::sandbox();
         sandbox.shell_in("", "mkfifo pipe");
         // Opened for writing too, so that it never reads as ended.
@@ -22,16 +45,18 @@ impl Shop {
         let shop = Self { sandbox, pipe: BufReader::new(pipe) };
 
         for number in 0..services {
-            shop.sandbox.write(&format!(
-                "#- services/s{number}/app.toml\nport = {number}\n#- services/s{number}/start.sh\nexec s{number}"
-            ));
-            shop.set_tag(number, 0);
+            shop.add_service(number);
         }
-        shop.sandbox.commit(
-            "#- deploy.sh\n#!/bin/sh\necho > \"$SANDBOX/pipe\"
-#- ship.yaml\npipeline: {on: push, service: all, stages: [{steps: ['./deploy.sh ${{ artifacts.primary.image }}']}]}",
-        );
+        shop.sandbox.commit(&format!("#- deploy.sh\n#!/bin/sh\necho > \"$SANDBOX/pipe\"\n#- ship.yaml\n{pipeline}"));
         shop
+    }
+
+    /// Writes the files of the service with this number, and does not commit.
+    pub fn add_service(&self, number: usize) {
+        self.sandbox.write(&format!(
+            "#- services/s{number}/app.toml\nport = {number}\n#- services/s{number}/start.sh\nexec s{number}"
+        ));
+        self.set_tag(number, 0);
     }
 
     /// Edits the service with this number, and does not commit.
