@@ -8,7 +8,7 @@ use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::{HelmRelease, lacks_kept_object};
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::record::{Entry, Record, objects_of};
-use crate::system::progress::{Fallible, Fault};
+use crate::system::progress::Fallible;
 
 pub fn restore_release(
     step: &StepContext,
@@ -30,7 +30,7 @@ pub fn restore_release(
         Some(number) => {
             match RevisionMaker::new(step, state, release, holds).roll_back(number, &objects_of(&entries)) {
                 // Helm 3 cannot roll back onto an object that was kept, though it can upgrade onto one.
-                Err(Fault::Program(said)) if lacks_kept_object(&said) => {}
+                Err(fault) if lacks_kept_object(&fault) => {}
                 result => return result,
             }
         }

@@ -160,7 +160,10 @@ impl<'a> RevisionMaker<'a> {
                 self.step.api().observer.pause(Duration::from_secs(2))?;
                 was_cut_off = true;
             }
-            Err(Fault::Program(said)) => return Err(self.blame_failed_hook(said)),
+            Err(Fault::Program(said)) => {
+                let hook_failure = hook_failure::describe_helms(self.step.api(), &self.release.namespace, &said);
+                return Err(blame_failed_hook(said, hook_failure.unwrap_or_default()));
+            }
             Err(fault) => return Err(fault),
         }
 
@@ -173,15 +176,6 @@ impl<'a> RevisionMaker<'a> {
         }
         let name = &self.release.name;
         Err(format!("helm ended without deploying revision {number} of `{name}`; check `flags` and `env_vars`").into())
-    }
-
-    /// Helm says only that a hook has failed, and not why. A hook's log is not helm's complaint, so it must not be read
-    /// as one.
-    fn blame_failed_hook(&self, said: String) -> Fault {
-        match hook_failure::describe_helms(self.step.api(), &self.release.namespace, &said) {
-            Ok(Some(cause)) => Fault::Other(format!("{cause}; {said}")),
-            Ok(None) | Err(_) => Fault::Program(said),
-        }
     }
 
     /// Writes down the revision that helm is about to make.
@@ -214,6 +208,15 @@ impl<'a> RevisionMaker<'a> {
     }
 }
 
+/// Helm says only that a hook has failed, and not why. A hook's log is not helm's complaint, so it must not be read as
+/// one.
+fn blame_failed_hook(complaint: String, hook_failure: Option<String>) -> Fault {
+    match hook_failure {
+        Some(cause) => Fault::Other(format!("{cause}; {complaint}")),
+        None => Fault::Program(complaint),
+    }
+}
+
 /// How long helm is tried again after an outage.
 struct Deadline {
     start: Instant,
@@ -223,5 +226,22 @@ struct Deadline {
 impl Deadline {
     fn has_passed(&self) -> bool {
         self.start.elapsed() > self.limit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::steps::kubernetes::render::lacks_kept_object;
+
+    #[test]
+    fn a_hooks_log_is_not_taken_for_a_kept_object() {
+        let kept_object = r#"no ConfigMap with the name "settings" found"#;
+        assert!(lacks_kept_object(&blame_failed_hook(kept_object.to_owned(), None)));
+
+        let cause = r#"the hook Job/migrate exited with status 1: no table with the name "orders" found"#;
+        let fault = blame_failed_hook("job failed: BackoffLimitExceeded".to_owned(), Some(cause.to_owned()));
+        assert!(!lacks_kept_object(&fault));
+        assert_eq!(fault.to_string(), format!("{cause}; job failed: BackoffLimitExceeded"));
     }
 }

@@ -102,8 +102,8 @@ pub(super) fn is_repository_outage(complaint: &str) -> bool {
 }
 
 /// Tells whether helm has failed on an object that is in the cluster, but not in its last revision.
-pub fn lacks_kept_object(complaint: &str) -> bool {
-    complaint.contains("with the name")
+pub fn lacks_kept_object(fault: &Fault) -> bool {
+    matches!(fault, Fault::Program(complaint) if complaint.contains("with the name"))
 }
 
 fn contains_any(complaint: &str, signs: &[&str]) -> bool {
