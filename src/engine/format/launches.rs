@@ -120,6 +120,9 @@ enum ReportFormat {
 stored_as!(Report, ReportFormat);
 
 /// A failure's message is one string, and this at its start marks a [`FailureMessage::Cause`].
+///
+/// The tag belongs to the format that is stored and that delegates send, and so never changes. It is read only here, as
+/// a report is decoded. The words that people see are [`FailureMessage`]'s own, and may change.
 const CAUSE_TAG: &str = "failed: ";
 
 impl Serialize for FailureMessage {
