@@ -21,29 +21,38 @@ pub struct Statement {
 pub enum Part {
     Words(String),
     Problem(Box<Diagnostic>),
+    /// An error that the reader's own request has caused in the pipeline that it asks for.
+    Mistake(Box<Diagnostic>),
     /// A target's name, and all that is said of that target.
     About(TargetId, Statement),
-    /// Clauses that stand by themselves, with [`Statement::SEPARATOR`] between them.
+    /// Clauses that stand by themselves, with semicolons between them.
     List(Vec<Statement>),
 }
 
 impl Statement {
-    pub const SEPARATOR: &str = "; ";
+    const SEPARATOR: &str = "; ";
 
     /// Names a target, and says nothing of it.
     pub fn naming(target: &TargetId) -> Self {
-        let name = Self::from(target.to_string());
-        Self { text: name.text.clone(), parts: vec![Part::About(target.clone(), name)] }
+        Self::concerning(target, target.to_string().into())
     }
 
     /// Says something of a target. `predicate` follows the target's name, as "is paused" does.
     pub fn about(target: &TargetId, predicate: impl Into<Self>) -> Self {
-        let clause = Self::from(format!("{target} ")).followed_by(predicate);
+        Self::concerning(target, Self::from(format!("{target} ")).followed_by(predicate))
+    }
+
+    /// Marks a clause that starts with a target's name as being about that target.
+    pub fn concerning(target: &TargetId, clause: Self) -> Self {
         Self { text: clause.text.clone(), parts: vec![Part::About(target.clone(), clause)] }
     }
 
     pub fn quoting(problem: &Diagnostic) -> Self {
         Self { text: problem.to_string(), parts: vec![Part::Problem(problem.clone().into())] }
+    }
+
+    pub fn quoting_mistake(problem: &Diagnostic) -> Self {
+        Self { text: problem.to_string(), parts: vec![Part::Mistake(problem.clone().into())] }
     }
 
     pub fn list(clauses: Vec<Self>) -> Self {
@@ -60,6 +69,15 @@ impl Statement {
 
     pub fn preceded_by(self, words: impl Into<String>) -> Self {
         Self::from(words.into()).followed_by(self)
+    }
+
+    /// Tells whether the first word is a name or a path, whose case must be kept.
+    pub fn starts_with_name(&self) -> bool {
+        match self.parts.first() {
+            Some(Part::About(..) | Part::Problem(_) | Part::Mistake(_)) => true,
+            Some(Part::List(clauses)) => clauses.first().is_some_and(Self::starts_with_name),
+            Some(Part::Words(_)) | None => false,
+        }
     }
 
     pub fn parts(&self) -> &[Part] {

@@ -34,6 +34,16 @@ pub enum RejectionCode {
     Internal,
 }
 
+impl Rejection {
+    /// Returns the message, with all that is known of its parts.
+    pub fn to_statement(&self) -> Statement {
+        match &self.statement {
+            Some(statement) => (**statement).clone(),
+            None => (&self.message).into(),
+        }
+    }
+}
+
 impl RejectionCode {
     /// Makes a rejection. `message` says what is wrong, and `hint` what to do next.
     pub fn because(self, message: impl Into<Statement>, hint: impl Into<Hint>) -> Rejection {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Context, Refusal, Request};
-use crate::base::diagnostic::Hint;
+use crate::base::diagnostic::{Diagnostic, Hint};
 use crate::base::snapshot::{Objects, RefName};
 use crate::engine::{Job, Ledger, Proposal, Trigger};
 use crate::model::entities::{Input, given_for, input_set, is_given_by, is_hint};
@@ -40,8 +40,14 @@ pub fn plan_for_inputs(
     git_ref: &RefName,
     objects: &dyn Objects,
 ) -> Result<Option<Plan>, Refusal> {
-    let shaped =
-        revision.plan_for_run(plan, inputs, git_ref, objects).map_err(|problem| Refusal::from_diagnostic(&problem))?;
+    let refuse = |problem: &Diagnostic| {
+        if problem.at.file == plan.pipeline.at.file {
+            Refusal::from_mistake(problem)
+        } else {
+            Refusal::from_diagnostic(problem)
+        }
+    };
+    let shaped = revision.plan_for_run(plan, inputs, git_ref, objects).map_err(|problem| refuse(&problem))?;
     let Some(shaped) = shaped else { return Ok(None) };
     // A broken target that only the inputs name is a mistake in the request, such as a typo, and no target to skip.
     for job in &shaped.jobs {
@@ -49,7 +55,7 @@ pub fn plan_for_inputs(
             && plan.job_for(target).is_none()
             && let Err(problem) = &job.content
         {
-            return Err(Refusal::from_diagnostic(problem));
+            return Err(refuse(problem));
         }
     }
     Ok(Some(shaped))

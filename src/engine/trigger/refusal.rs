@@ -22,4 +22,9 @@ impl Refusal {
             if problem.at.file.is_empty() { Statement::from(&problem.message) } else { Statement::quoting(problem) };
         Self { message, hint: problem.hint.clone().unwrap_or_default() }
     }
+
+    /// Refuses with an error that the request's inputs have caused in the pipeline's own file.
+    pub(super) fn from_mistake(problem: &Diagnostic) -> Self {
+        Self { message: Statement::quoting_mistake(problem), ..Self::from_diagnostic(problem) }
+    }
 }

@@ -4,5 +4,6 @@ mod connections;
 mod forms;
 mod limited;
 mod logins;
+mod past_errors;
 mod reports;
 mod walk;

@@ -2,14 +2,14 @@
 //!
 //! Details, notes and errors are written without knowing their reader, so they are all passed through here on their
 //! way to a limited token. A [`Statement`] says which of its parts are about a target or a file. Plain text, which is
-//! all that is stored, is searched for hidden names.
+//! all that is stored, is searched for hidden names and errors.
 
 use super::files::FileAccess;
 use super::hidden_files::HiddenFiles;
 use super::hidden_names::HiddenNames;
 use super::reach::Reach;
 use super::work::VisibleWork;
-use crate::base::diagnostic::Hint;
+use crate::base::diagnostic::{Diagnostic, Hint};
 use crate::base::expr::{Value, text_of};
 use crate::base::snapshot::Objects;
 use crate::engine::Run;
@@ -36,8 +36,14 @@ pub struct Redactor {
 /// What a token may read of a statement.
 #[derive(Default)]
 pub struct Redacted {
-    pub text: String,
+    pub text: Statement,
     pub had_hidden_error: bool,
+}
+
+impl Redacted {
+    fn hidden_problem() -> Self {
+        Self { text: HIDDEN_PROBLEM.into(), had_hidden_error: true }
+    }
 }
 
 impl Redactor {
@@ -50,11 +56,22 @@ impl Redactor {
                 FileAccess { tip, objects, ledger: &work.state.ledger, reach: work.reach, hidden_names: &names };
             files.add_tip(&access);
         }
+        if let Some(run) = run {
+            for (job, is_seen) in run.jobs.iter().zip(work.reach.jobs_seen(run)) {
+                if is_seen {
+                    files.add_visible_job(job);
+                }
+            }
+        }
         Self { who: Some(work.reach.principal().clone()), names, files }
     }
 
     pub(super) fn hides_file(&self, file: &str) -> bool {
         self.files.contains(file)
+    }
+
+    fn hides_problem(&self, problem: &Diagnostic) -> bool {
+        self.who.is_some() && self.files.hides(problem)
     }
 
     fn hides_target(&self, target: &TargetId) -> bool {
@@ -87,10 +104,13 @@ impl Redactor {
         }
     }
 
-    /// Replaces hidden names in plain text. From where it names a place in a broken hidden file, all of it is withheld,
-    /// as nothing says how much is quoted. Returns whether that was so.
+    /// Replaces hidden names in plain text. From where it quotes a hidden error, all of it is withheld, as nothing says
+    /// how much is quoted. Returns whether that was so.
     pub fn sentence(&self, text: &mut String) -> bool {
-        let Some(place) = self.files.find_place(text) else {
+        if self.who.is_none() {
+            return false;
+        }
+        let Some(place) = self.files.find_error(text) else {
             self.names(text);
             return false;
         };
@@ -120,11 +140,7 @@ impl Redactor {
 
     /// Redacts a refusal. If its hint cannot be shown, it gets a general one.
     pub fn rejection(&self, rejection: Rejection) -> Rejection {
-        let statement = match rejection.statement {
-            Some(statement) => *statement,
-            None => rejection.message.into(),
-        };
-        let message = self.statement(&statement);
+        let message = self.statement(&rejection.to_statement());
         let hint = if message.had_hidden_error {
             "ask someone whose token reaches every environment".into()
         } else {
@@ -138,7 +154,7 @@ impl Redactor {
         let mut whole = Redacted::default();
         for part in statement.parts() {
             let part = self.part(part);
-            whole.text.push_str(&part.text);
+            whole.text = whole.text.followed_by(part.text);
             whole.had_hidden_error |= part.had_hidden_error;
         }
         whole
@@ -147,30 +163,36 @@ impl Redactor {
     fn part(&self, part: &Part) -> Redacted {
         match part {
             Part::Words(words) => self.words(words.clone()),
-            Part::Problem(problem) if self.files.has_error_in(&problem.at.file) => {
-                Redacted { text: HIDDEN_PROBLEM.to_owned(), had_hidden_error: true }
+            Part::Problem(problem) if self.hides_problem(problem) => Redacted::hidden_problem(),
+            Part::Mistake(problem) if self.files.has_error_in(&problem.at.file) => Redacted::hidden_problem(),
+            Part::Problem(problem) | Part::Mistake(problem) => {
+                let mut text = problem.to_string();
+                self.names(&mut text);
+                Redacted { text: text.into(), had_hidden_error: false }
             }
-            Part::Problem(problem) => self.words(problem.to_string()),
             Part::About(target, clause) if self.hides_target(target) => {
-                Redacted { text: HIDDEN_TARGET.to_owned(), ..self.statement(clause) }
+                Redacted { text: HIDDEN_TARGET.into(), ..self.statement(clause) }
             }
-            Part::About(_, clause) => self.statement(clause),
+            Part::About(target, clause) => {
+                let clause = self.statement(clause);
+                Redacted { text: Statement::concerning(target, clause.text), ..clause }
+            }
             Part::List(clauses) => self.list(clauses),
         }
     }
 
     fn words(&self, mut text: String) -> Redacted {
         let had_hidden_error = self.sentence(&mut text);
-        Redacted { text, had_hidden_error }
+        Redacted { text: text.into(), had_hidden_error }
     }
 
     fn list(&self, clauses: &[Statement]) -> Redacted {
         let clauses: Vec<Redacted> = clauses.iter().map(|clause| self.statement(clause)).collect();
         let had_hidden_error = clauses.iter().any(|clause| clause.had_hidden_error);
-        let mut texts: Vec<String> = clauses.into_iter().map(|clause| clause.text).collect();
+        let mut texts: Vec<Statement> = clauses.into_iter().map(|clause| clause.text).collect();
         // Hidden targets read alike, and how many there are is not the reader's to know.
-        texts.dedup();
-        Redacted { text: texts.join(Statement::SEPARATOR), had_hidden_error }
+        texts.dedup_by_key(|text| text.to_string());
+        Redacted { text: Statement::list(texts), had_hidden_error }
     }
 
     /// Tells whether a field such as `stages.network.outputs.database` was published by a stage that may be hidden.
@@ -234,18 +256,19 @@ impl Redactor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::diagnostic::{Code, Diagnostic, Location};
+    use crate::base::diagnostic::{Code, Location};
     use crate::system::rejection::RejectionCode;
 
     fn error(file: &str, line: usize, message: &str) -> Diagnostic {
         Diagnostic::error(Code::UnknownKey, &Location { line, ..Location::start_of(file) }, message)
     }
 
-    /// The token reaches staging, and may not read `prod.yaml`, which is broken.
+    /// The token reaches staging, and may read `staging/prod.yaml` but not `prod.yaml`. Both are broken.
     fn redactor() -> Redactor {
         let who = serde_json::json!({"name": "dev", "roles": ["deployer"], "environments": ["staging"]});
         let mut redactor = Redactor { who: serde_json::from_value(who).ok(), ..Redactor::default() };
-        redactor.files.add(&error("prod.yaml", 3, "unknown key `passwrd`"));
+        redactor.files.hide(&error("prod.yaml", 3, "unknown key `passwrd`"));
+        redactor.files.allow(&error("staging/prod.yaml", 1, "unknown key `x`"));
         redactor
     }
 
@@ -262,10 +285,10 @@ mod tests {
             Statement::about(&api_in("staging"), blocked),
         ]);
         assert_eq!(
-            redactor().statement(&statement).text,
+            &*redactor().statement(&statement).text,
             "a target in another environment; api in staging is blocked, because a target in another environment"
         );
-        assert_eq!(Redactor::default().statement(&statement).text, *statement);
+        assert_eq!(*Redactor::default().statement(&statement).text, *statement);
     }
 
     #[test]
@@ -277,6 +300,23 @@ mod tests {
         assert_eq!(refuse("staging/prod.yaml").message, "it is broken: staging/prod.yaml:1:1: unknown key `x`");
         assert_eq!(refuse("prod.yaml").message, format!("it is broken: {HIDDEN_PROBLEM}"));
         assert_eq!(&*refuse("prod.yaml").hint, "ask someone whose token reaches every environment");
+    }
+
+    #[test]
+    fn an_error_that_no_tip_has_is_withheld_wherever_it_was() {
+        for file in ["deleted.yaml", "staging/prod.yaml", "old/staging/prod.yaml", "Caddyfile"] {
+            let earlier = error(file, 1, "`hunter2` is not a number");
+            assert_eq!(&*redactor().statement(&Statement::quoting(&earlier)).text, HIDDEN_PROBLEM);
+            assert_eq!(&*redactor().statement(&earlier.to_string().into()).text, HIDDEN_PROBLEM);
+            assert_eq!(*Redactor::default().statement(&Statement::quoting(&earlier)).text, earlier.to_string());
+        }
+    }
+
+    #[test]
+    fn a_readable_error_and_a_time_stay() {
+        for text in ["it waits: staging/prod.yaml:1:1: unknown key `x`; fix it", "at 2030-01-01T09:30:00: no answer"] {
+            assert_eq!(&*redactor().statement(&text.into()).text, text);
+        }
     }
 
     #[test]

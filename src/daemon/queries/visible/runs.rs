@@ -70,7 +70,7 @@ fn redact_job(job: &mut JobView, redactor: &Redactor) {
     }
     for step in job.stages.iter_mut().flat_map(|stage| &mut stage.steps) {
         for message in step.message.iter_mut().chain(&mut step.why_inconclusive) {
-            redactor.names(message);
+            redactor.sentence(message);
         }
     }
 }

@@ -84,7 +84,7 @@ pub(super) fn redact(visible: &Visible, result: Result<Acted, Rejection>) -> Res
         {
             note.text = format!("{field} changed").into();
         }
-        note.text = redactor.statement(&note.text).text.into();
+        note.text = redactor.statement(&note.text).text;
     }
     acted.notes.dedup_by_key(|note| note.to_string());
     Ok(acted)

@@ -57,7 +57,7 @@ fn gather(visible: &Visible, wanted: Option<&str>) -> Option<Start> {
         Some(Ok(plan)) if is_visible => plan,
         Some(Err(problem)) if is_visible => {
             let message = Statement::quoting(problem).preceded_by(format!("the pipeline `{chosen}` is broken: "));
-            return Some(start(Err(redactor.statement(&message).text)));
+            return Some(start(Err(redactor.statement(&message).text.to_string())));
         }
         _ => return Some(start(Err(format!("the first branch has no pipeline `{chosen}`")))),
     };
