@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{ChangeFinder, TargetAtCommit};
 use super::revisions::Revisions;
 use super::survey::AssessedJob;
-use super::{DaemonState, JobStatus, TargetSelector, TargetView};
+use super::{DaemonState, JobStatus, TargetCondition, TargetSelector, TargetView};
 use crate::base::diagnostic::Hint;
 use crate::base::snapshot::RefName;
 use crate::daemon::store::{RunTables, StoreError};
@@ -34,6 +34,9 @@ pub struct PipelineReason {
     pub git_ref: RefName,
     pub on_push: bool,
     pub explanation: String,
+    /// Whether the explanation gives the detail of the target's state. For the dashboard only.
+    #[serde(skip)]
+    pub repeats_detail: bool,
     #[schemars(with = "Option<String>")]
     pub hint: Option<Hint>,
     /// What is in Git and has not been carried out.
@@ -75,12 +78,13 @@ pub fn why(daemon: &DaemonState, wanted: &TargetSelector) -> Result<Vec<Why>, Re
     };
     let mut answers = Vec::new();
     for target in &targets {
+        let view = survey.view(target);
         let mut pipelines = Vec::new();
         for planned in survey.planned_jobs(target) {
-            pipelines.push(explainer.reason(target, planned)?);
+            pipelines.push(explainer.reason(&view, planned)?);
         }
         let last_run = last_run(target, daemon.store.runs(), daemon.changes())?;
-        answers.push(Why { target: survey.view(target), pipelines, last_run });
+        answers.push(Why { target: view, pipelines, last_run });
     }
     Ok(answers)
 }
@@ -95,7 +99,8 @@ struct PipelineExplainer<'a> {
 
 impl PipelineExplainer<'_> {
     /// Explains one pipeline's job for a target.
-    fn reason(&self, target: &TargetId, planned: AssessedJob) -> Result<PipelineReason, StoreError> {
+    fn reason(&self, view: &TargetView, planned: AssessedJob) -> Result<PipelineReason, StoreError> {
+        let target = &view.target;
         let plan = planned.assessment.plan;
         let promotion = self.explain_promotion(planned);
         let has_pending_changes = promotion.is_none() && *planned.status() != TargetStatus::Done;
@@ -103,6 +108,7 @@ impl PipelineExplainer<'_> {
             pipeline: plan.id().to_owned(),
             git_ref: planned.git_ref.clone(),
             on_push: plan.on_push,
+            repeats_detail: promotion.is_none() && is_source_of_detail(planned, view),
             explanation: promotion.unwrap_or_else(|| self.explain_status(target, planned)),
             hint: self.hint(target, planned),
             changes: if has_pending_changes { self.pending_changes(target, planned)? } else { Vec::new() },
@@ -174,6 +180,22 @@ impl PipelineExplainer<'_> {
         }
         let Some(mark) = assessment.marks[index] else { return Ok(Vec::new()) };
         self.changes.in_git(TargetAtCommit { commit: &mark.commit, ..at_tip }, at_tip)
+    }
+}
+
+/// Tells whether a job's status is what the detail of its target's state is about.
+fn is_source_of_detail(planned: AssessedJob, view: &TargetView) -> bool {
+    match planned.status() {
+        TargetStatus::InRun(run) => {
+            let is_under_way = matches!(
+                view.state,
+                TargetCondition::Deploying | TargetCondition::Queued | TargetCondition::RollingBack
+            );
+            is_under_way && view.active_run == Some(*run)
+        }
+        // A pipeline without a push trigger is explained by what it waits for.
+        TargetStatus::Blocked(_) if !planned.assessment.plan.on_push => false,
+        _ => planned.assessment.reason(planned.index).is_some_and(|reason| view.detail.as_deref() == Some(&*reason)),
     }
 }
 

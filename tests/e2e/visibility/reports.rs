@@ -42,6 +42,9 @@ fn the_graph_shows_a_cancelled_run_a_superseded_one_and_a_rollback_as_they_ended
         assert_has(&sandbox.belay(&["show", run]).ok(), &format!("in default {first_stage}\n  │"));
         assert_has(&visit.page(&format!("/runs/{run}")), &format!("<title>default: {first_stage}</title>"));
     }
+
+    let page = visit.page("/target?service=api");
+    assert_eq!(page.matches("failed in run 6").count(), 1, "the pipeline's reason says why it is held: {page}");
 }
 
 #[test]

@@ -109,9 +109,8 @@ impl TargetCard {
 
     /// Returns the detail of the target's state, unless a pipeline's reason further down says the same.
     fn detail_unless_repeated(&self) -> Option<&str> {
-        let detail = self.why.target.detail.as_deref()?;
-        let is_repeated = self.why.pipelines.iter().any(|reason| reason.explanation.contains(detail));
-        if is_repeated { None } else { Some(detail) }
+        let is_repeated = self.why.pipelines.iter().any(|reason| reason.repeats_detail);
+        if is_repeated { None } else { self.why.target.detail.as_deref() }
     }
 
     fn drift(&self) -> Markup {
