@@ -12,7 +12,7 @@ use serde_json::json;
 use super::csrf;
 use super::form::{Form, invalid_field};
 use super::layout::ErrorPage;
-use super::text::{join, sentence};
+use super::text::{join, sentence, statement_sentence};
 use super::urls::{local_path, run_page};
 use super::visitor::{Visitor, is_from_script};
 use crate::base::snapshot::ObjectId;
@@ -141,9 +141,9 @@ fn check_required_inputs(visible: &Visible, id: RunId, given: &InputValues) -> R
 fn json_answer(result: Result<Arc<Acted>, Rejection>, form: &Form) -> Response {
     match result {
         Ok(acted) => Json(json!({"message": summary(&acted), "next": next_page(&acted, form)})).into_response(),
-        Err(Rejection { code, message, hint, .. }) => {
-            let message = format!("{} {}", sentence(&message), sentence(&hint));
-            (code.status(), Json(json!({"message": message}))).into_response()
+        Err(rejection) => {
+            let message = format!("{} {}", statement_sentence(&rejection.to_statement()), sentence(&rejection.hint));
+            (rejection.code.status(), Json(json!({"message": message}))).into_response()
         }
     }
 }
@@ -151,7 +151,7 @@ fn json_answer(result: Result<Arc<Acted>, Rejection>, form: &Form) -> Response {
 fn summary(acted: &Acted) -> String {
     // Details, such as each difference of a rollback, would crowd out the notes on what it leaves undone.
     let main_notes = acted.notes.iter().filter(|note| !note.is_detail());
-    join(main_notes.take(MOST_NOTES).map(|note| sentence(&note.text)), " ")
+    join(main_notes.take(MOST_NOTES).map(|note| statement_sentence(&note.text)), " ")
 }
 
 /// An action that concerns a run leads to that run's page. Any other leads back to the page that had the form.

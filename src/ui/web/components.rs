@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde::Serialize;
 
-use super::text::{sentence, truncate};
+use super::text::{sentence, truncate, with_full_stop};
 use super::urls::run_page;
 use crate::base::snapshot::short;
 use crate::base::text::word;
@@ -48,6 +48,11 @@ pub fn prose(text: &str) -> Markup {
 /// Shows a message as [`prose`] that stands alone, with a capital and a full stop.
 pub fn prose_sentence(text: &str) -> Markup {
     prose(&sentence(text))
+}
+
+/// Shows a note of a job, a step or a target as [`prose`]. It may start with a name, so it gets no capital.
+pub fn prose_note(text: &str) -> Markup {
+    prose(&with_full_stop(text))
 }
 
 pub fn commit(id: &str, subject: &str) -> Markup {

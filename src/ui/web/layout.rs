@@ -4,9 +4,9 @@ use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets;
-use super::components::prose_sentence;
+use super::components::{prose, prose_sentence};
 use super::oidc::{GROUP_OVERAGE, GROUP_OVERAGE_HINT};
-use super::text::join;
+use super::text::{join, statement_sentence};
 use super::viewer::Viewer;
 use crate::base::text::word;
 use crate::system::rejection::{Rejection, RejectionCode};
@@ -67,9 +67,10 @@ impl From<Rejection> for ErrorPage {
 
 impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
-        let Rejection { code, message, hint, .. } = self.0;
+        let message = statement_sentence(&self.0.to_statement());
+        let Rejection { code, hint, .. } = self.0;
         let content = html! {
-            h1 { (prose_sentence(&message)) }
+            h1 { (prose(&message)) }
             p { (prose_sentence(&hint)) }
             a.button href="/" { "Go to the overview" }
         };

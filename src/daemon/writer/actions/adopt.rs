@@ -17,6 +17,7 @@ use crate::engine::trigger::accept_inputs;
 use crate::engine::{Adoption, Candidate, Conclusion, Event, Release, ReleaseId, version_probe};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Revision, VersionProbe};
+use crate::model::statement::Statement;
 use crate::runner::{Cache, Inspector, Observation, Sighting};
 use crate::system::access::{Principal, Role};
 use crate::system::rejection::{Rejection, RejectionCode};
@@ -90,13 +91,10 @@ pub(super) fn adopt(transaction: &mut Transaction, request: AdoptRequest, who: &
         } else {
             "which belay cannot check"
         };
-        notes.push(format!(
-            "{target} runs {} from commit {}, {evidence}",
-            live.describe(),
-            short(&live.origin.commit.id)
-        ));
+        let commit = short(&live.origin.commit.id);
+        notes.push(Statement::about(&target, format!("runs {} from commit {commit}, {evidence}", live.describe())));
         if !is_verified && ledger.approvers(&live.spec).is_some() {
-            notes.push("a rollback to it asks for approval, and belay neither heals to it nor promotes it".to_owned());
+            notes.push("a rollback to it asks for approval, and belay neither heals to it nor promotes it".into());
         }
     }
     Ok(Acted::new([], notes))
@@ -243,7 +241,8 @@ fn check_allowed(daemon: &DaemonState, claim: &Claim, who: &Principal) -> Result
     let target = &release.target;
     check_idle(daemon, target)?;
     if claim.replaces != last_release(daemon, target) || !daemon.store.objects().contains(claim.revision.commit.tree)? {
-        return Err(RejectionCode::Conflict.because(format!("{target} changed while belay looked at it"), "try again"));
+        let message = Statement::about(target, "changed while belay looked at it");
+        return Err(RejectionCode::Conflict.because(message, "try again"));
     }
 
     let ledger = &daemon.state.ledger;

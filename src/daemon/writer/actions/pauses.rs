@@ -5,6 +5,7 @@ use crate::daemon::queries::{TargetCondition, TargetSelector};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, PauseRequest};
 use crate::engine::{Event, Pause};
+use crate::model::statement::Statement;
 use crate::system::access::Principal;
 use crate::system::rejection::Rejection;
 
@@ -41,7 +42,7 @@ pub(super) fn resume(
     for target in reachable_targets(transaction.daemon, targets, who)? {
         let state = transaction.daemon.state.ledger.targets.get(&target);
         if state.is_none_or(|state| state.paused.is_none() && state.attention.is_none()) {
-            notes.push(format!("{target} was not paused"));
+            notes.push(Statement::about(&target, "was not paused"));
             continue;
         }
         transaction.audit_target(who, "resume", &target, "");
@@ -51,7 +52,7 @@ pub(super) fn resume(
         if let (TargetCondition::Held, Some(why)) = (view.state, view.detail) {
             note += &format!("; it stays held, as {why}; `belay why {}` says what lifts that", target.arguments());
         }
-        notes.push(note);
+        notes.push(note.into());
     }
     Ok(Acted::new([], notes))
 }

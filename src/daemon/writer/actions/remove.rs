@@ -83,8 +83,8 @@ fn list_deletions(
     let listing = request.reviews.listing(daemon, target)?;
     if let Some(successor) = successor_using(daemon, target) {
         return Err(RejectionCode::Conflict.because(
-            Statement::naming(successor)
-                .preceded_by(format!("{target} was renamed, and its objects are what is live for ")),
+            Statement::about(target, "was renamed, and its objects are what is live for ")
+                .followed_by(Statement::naming(successor)),
             "remove it once that has been deployed, or forget it with `--keep-objects`",
         ));
     }

@@ -40,7 +40,8 @@ pub(super) fn roll_back(
     for target in &targets {
         // Until then, the release before the live one may not be what the state says.
         if let Some(obstacle) = daemon.state.ledger.looks.obstacle(target, Trigger::Rollback) {
-            let message = format!("{target} may have changed since this state was saved, and {obstacle}");
+            let message =
+                Statement::about(target, format!("may have changed since this state was saved, and {obstacle}"));
             return Err(RejectionCode::Unavailable.because(message, "try again once belay has seen it"));
         }
     }
@@ -55,9 +56,8 @@ pub(super) fn roll_back(
     };
     if destinations.is_empty() {
         let hint = format!("`belay history {}` lists its releases, and `--to` names one", request.targets.service);
-        return Err(
-            RejectionCode::Conflict.because(format!("there is nothing to restore: {}", remarks.join("; ")), hint)
-        );
+        let message = Statement::list(remarks).preceded_by("there is nothing to restore: ");
+        return Err(RejectionCode::Conflict.because(message, hint));
     }
     // Everything that can fail comes first, so that no target is rolled back if the request is refused.
     let mut rollbacks = Vec::new();
@@ -152,21 +152,22 @@ fn describe_rollback(daemon: &DaemonState, from: &Release, to: &Release, bars: &
 }
 
 /// Says what a person may not expect of a rollback: an old secret, what stays as it is, the pause and the bars.
-fn consequences(from: &Release, to: &Release, bars: &[Bar]) -> Vec<String> {
+fn consequences(from: &Release, to: &Release, bars: &[Bar]) -> Vec<Statement> {
     let mut notes = Vec::new();
     if from.differs_only_in_secrets(to) && from.spec.secrets != to.spec.secrets {
-        notes.push("nothing else differs, so the old value of the secret returns".to_owned());
+        notes.push("nothing else differs, so the old value of the secret returns".into());
     }
-    notes.extend(left_as_is(from, to));
+    notes.extend(left_as_is(from, to).into_iter().map(Statement::from));
     let TargetId { service, environment, .. } = &to.target;
-    notes.push(format!("{} is paused against every trigger until `belay resume {service} {environment}`", to.target));
+    let paused = format!("is paused against every trigger until `belay resume {service} {environment}`");
+    notes.push(Statement::about(&to.target, paused));
     if !bars.is_empty() {
         let barred: IndexSet<&str> = bars.iter().map(|bar| bar.what.as_str()).collect();
         let barred = Vec::from_iter(barred).join(" or ");
-        notes.push(format!("after that too, no trigger deploys {barred} there again"));
+        notes.push(format!("after that too, no trigger deploys {barred} there again").into());
     }
     if bars.iter().any(|bar| !bar.is_on_versions) {
-        notes.push("a new version lifts that bar, so revert the change in Git too".to_owned());
+        notes.push("a new version lifts that bar, so revert the change in Git too".into());
     }
     notes
 }
@@ -221,7 +222,7 @@ fn named_release(
 fn release_that_installs(
     daemon: &DaemonState,
     named: Arc<Release>,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Statement>,
 ) -> Result<Arc<Release>, Rejection> {
     let state = daemon.state.ledger.targets.get(&named.target);
     let Some(running) = state.and_then(running_release) else {
@@ -232,10 +233,11 @@ fn release_that_installs(
     }
     let release = daemon.rollbacks().release_to_repeat(&named, running)?;
     if release.id != named.id {
-        notes.push(format!(
+        let note = format!(
             "release {} is of the pipeline `{}`, which may not install anything; release {} is the same version",
             named.id, named.origin.pipeline, release.id
-        ));
+        );
+        notes.push(note.into());
     }
     Ok(release)
 }
@@ -247,7 +249,7 @@ fn release_that_installs(
 fn previous_releases(
     daemon: &DaemonState,
     targets: &[TargetId],
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Statement>,
 ) -> Result<Vec<Arc<Release>>, Rejection> {
     let states: Vec<_> =
         targets.iter().map(|target| daemon.state.ledger.targets.get(target).cloned().unwrap_or_default()).collect();
@@ -255,11 +257,13 @@ fn previous_releases(
     let mut destinations = Vec::new();
     for (target, state) in targets.iter().zip(&states) {
         if let Some(successor) = state.successor(target) {
-            notes.push(format!("{target} has been renamed, and is now {successor}"));
+            notes.push(
+                Statement::about(target, "has been renamed, and is now ").followed_by(Statement::naming(successor)),
+            );
             continue;
         }
         let Some(good) = &state.good else {
-            notes.push(format!("{target} has no successful release"));
+            notes.push(Statement::about(target, "has no successful release"));
             continue;
         };
         let has_newest = newest.is_some_and(|newest| {
@@ -267,18 +271,21 @@ fn previous_releases(
                 && (good.version().is_some() || newest.origin.commit == good.origin.commit)
         });
         if state.unconfirmed_release.is_none() && !has_newest {
-            notes.push(format!(
-                "{target} stays at {}, which is not the newest; `--infra {}` rolls it back",
+            let stays = format!(
+                "stays at {}, which is not the newest; `--infra {}` rolls it back",
                 good.describe(),
                 target.infrastructure
-            ));
+            );
+            notes.push(Statement::about(target, stays));
         } else {
             match daemon.rollbacks().destination(target)? {
                 Some(previous) => destinations.push(previous),
                 // What is to be taken back is no release, such as a deployment that was lost with the state.
                 None if state.attention.is_some() => destinations.push(good.clone()),
-                None => notes
-                    .push(format!("{target} has no good release from before the last change in {}", good.describe())),
+                None => {
+                    let lacks = format!("has no good release from before the last change in {}", good.describe());
+                    notes.push(Statement::about(target, lacks));
+                }
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::daemon::queries::{ApprovalView, JobView, RunDetail, StepView};
 use crate::engine::Choice;
 use crate::model::entities::{Decision, Input};
 use crate::system::roles::Permission;
-use crate::ui::web::components::{badge, change_list, prose, prose_sentence};
+use crate::ui::web::components::{badge, change_list, prose, prose_note, prose_sentence};
 use crate::ui::web::viewer::Viewer;
 
 const MOST_INTERVENTIONS: usize = 10;
@@ -147,7 +147,7 @@ fn intervention(viewer: &Viewer, run: &str, job: &JobView, step: &StepView) -> M
                 "The step " code { (step.name) } " of " (prose(&job.label))
                 @if cause == Cause::Inconclusive { " is inconclusive" } @else { " has failed" }
             }
-            p { (prose_sentence(explanation)) }
+            p { (prose_note(explanation)) }
             @if viewer.may(Permission::Intervene) {
                 (viewer.form("intervene", &[("run", run), ("step", handle)], choice_buttons(&step.choices, cause)))
             } @else {

@@ -9,7 +9,7 @@ use crate::engine::{Role, RunId, StageStatus, StepStatus};
 use crate::model::analysis::{Verdict, Verification};
 use crate::model::plan::Change;
 use crate::system::files::read_json;
-use crate::ui::web::components::{badge, change_list, prose, prose_sentence, tone};
+use crate::ui::web::components::{badge, change_list, prose, prose_note, tone};
 use crate::ui::web::urls::target_page;
 use crate::ui::web::viewer::Viewer;
 
@@ -55,7 +55,7 @@ impl JobCard<'_> {
         let note = if self.is_note_shown_above { None } else { self.job.note.as_deref() };
         html! {
             @if let Some(wait) = &self.job.waiting_for { p.note { "Waits for " (prose(wait)) "." } }
-            @if let Some(note) = note { p.note { (prose_sentence(note)) } }
+            @if let Some(note) = note { p.note { (prose_note(note)) } }
             @for warning in &self.job.warnings { p.note { "A policy warns: " (warning) } }
         }
     }

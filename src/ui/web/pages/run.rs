@@ -15,7 +15,7 @@ use crate::model::entities::Input;
 use crate::model::plan::Change;
 use crate::system::rejection::Rejection;
 use crate::system::roles::Permission;
-use crate::ui::web::components::{badge, commit, prose, prose_sentence};
+use crate::ui::web::components::{badge, commit, prose, prose_note};
 use crate::ui::web::form::{Form, invalid_field};
 use crate::ui::web::layout::{Page, Section};
 use crate::ui::web::paging::Paging;
@@ -253,7 +253,7 @@ impl<'a> Failure<'a> {
         html! {
             div.callout.bad.reason {
                 strong { (prose(&self.title)) }
-                @if !self.note.is_empty() { p { (prose_sentence(self.note)) } }
+                @if !self.note.is_empty() { p { (prose_note(self.note)) } }
             }
         }
     }

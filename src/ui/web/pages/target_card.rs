@@ -11,7 +11,7 @@ use crate::model::catalog::TargetId;
 use crate::model::plan::Change;
 use crate::system::rejection::Rejection;
 use crate::system::roles::Permission;
-use crate::ui::web::components::{badge, change_list, prose, prose_sentence};
+use crate::ui::web::components::{badge, change_list, prose, prose_note, prose_sentence};
 use crate::ui::web::urls::{run_page, target_page};
 use crate::ui::web::viewer::{Confirmation, Viewer};
 
@@ -94,7 +94,7 @@ impl TargetCard {
     fn notes(&self) -> Markup {
         let view = &self.why.target;
         html! {
-            @if let Some(detail) = self.detail_unless_repeated() { p.note { (prose_sentence(detail)) } }
+            @if let Some(detail) = self.detail_unless_repeated() { p.note { (prose_note(detail)) } }
             @if let Some(good) = &view.last_good { p.note { "The last good one is " (good) "." } }
             @if !view.barred.is_empty() {
                 p.note.faint {
@@ -146,7 +146,7 @@ impl TargetCard {
         html! {
             div.stage {
                 h3 { "Last run " a href=(run_page(last_run.id)) { "#" (last_run.id) } }
-                p.note { (prose_sentence(note)) }
+                p.note { (prose_note(note)) }
             }
         }
     }
