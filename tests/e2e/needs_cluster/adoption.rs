@@ -175,6 +175,28 @@ pipeline:
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn each_service_gets_the_files_of_its_own_past_commit() {
+    let cluster = Cluster::new();
+    let named = |name: &str, greeting: &str| service("1", greeting).replace("api", name);
+    let all = |greeting: &str| [named("api", greeting), named("db", greeting), named("web", greeting)].concat();
+    let by_hand = "#- ship.yaml\npipeline: {service: all, environment: live, stages: [{}]}\n";
+    let manifests = MANIFESTS.replace("env.name", "service.name");
+    cluster.commit(&[&manifests, &all("one"), by_hand, &cluster.environment("drift: heal", "")].concat());
+    let daemon = cluster.serve(&[]);
+    cluster.settle();
+    cluster.belay(&["run", "ship", "--wait"]).ok();
+    cluster.deploy(&all("two"));
+    cluster.belay(&["run", "ship", "--service", "web", "--wait"]).ok();
+    cluster.lose_state(daemon);
+
+    cluster.commit(&all("three"));
+    cluster.admin(r#"kubectl patch configmap api db web -p '{"data": {"runs": "by hand"}}'"#);
+    let _daemon = cluster.serve_in_doubt(&OFTEN);
+    wait_until("the healing", || ["api", "db", "web"].map(|name| cluster.runs_in(name)) == ["1 one", "1 one", "1 two"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn a_backup_catches_up_with_later_releases_and_rollbacks() {
     let cluster = Cluster::new();
     cluster.commit(&[MANIFESTS, &service("1", "one"), &cluster.environment("drift: heal", ""), &pipeline("")].concat());

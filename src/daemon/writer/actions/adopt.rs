@@ -147,7 +147,7 @@ fn find_commit(
 ) -> Result<Arc<Revision>, Rejection> {
     let tip = &daemon.tips[git_ref].commit.id;
     let id = if short(tip) == prefix { Some(tip.clone()) } else { source.full_id(prefix) };
-    source.past_revision(daemon, git_ref, id.as_deref().unwrap_or(prefix))?.ok_or_else(|| {
+    source.past_revision(daemon, git_ref, id.as_deref().unwrap_or(prefix), None)?.ok_or_else(|| {
         let message =
             format!("belay finds no commit {} that it could deploy in the history of {git_ref}", printable(prefix));
         RejectionCode::NotFound

@@ -20,7 +20,7 @@ use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
 use crate::runner::Summary;
 
-/// Takes in summaries. Many name the same commit, which is read once.
+/// Takes in summaries. Many name the same commit, which is read at most twice.
 pub(super) struct Summaries<'a> {
     source: Source<'a>,
     /// By commit id and ref. `None` if the source does not have the commit.
@@ -77,7 +77,7 @@ impl<'a> Summaries<'a> {
         let mut found = match &known {
             Some(known) => known.clone(),
             None => {
-                let revision = self.revision(transaction.daemon, summary)?;
+                let revision = self.revision(transaction.daemon, summary, &target.service)?;
                 let release = rebuild(transaction.daemon, planned, candidate, summary, revision.as_deref());
                 transaction.decide(record_other_pipelines(transaction.daemon, planned, &release, revision.as_deref()));
                 release
@@ -105,12 +105,21 @@ impl<'a> Summaries<'a> {
         Ok(())
     }
 
-    fn revision(&mut self, daemon: &DaemonState, summary: &Summary) -> Result<Option<Arc<Revision>>, StoreError> {
+    /// Returns the summary's commit, with at least `service` planned.
+    fn revision(
+        &mut self,
+        daemon: &DaemonState,
+        summary: &Summary,
+        service: &str,
+    ) -> Result<Option<Arc<Revision>>, StoreError> {
         let by_ref = self.revisions.entry(summary.commit.id.clone()).or_default();
-        if let Some(revision) = by_ref.get(&summary.git_ref) {
-            return Ok(revision.clone());
-        }
-        let revision = self.source.past_revision(daemon, &summary.git_ref, &summary.commit.id)?;
+        let only_service = match by_ref.get(&summary.git_ref) {
+            None => Some(service),
+            // Where a second service asks, thousands may. One whole plan then serves them all.
+            Some(Some(revision)) if revision.only_service.as_ref().is_some_and(|only| only != service) => None,
+            Some(revision) => return Ok(revision.clone()),
+        };
+        let revision = self.source.past_revision(daemon, &summary.git_ref, &summary.commit.id, only_service)?;
         by_ref.insert(summary.git_ref.clone(), revision.clone());
         Ok(revision)
     }

@@ -31,7 +31,7 @@ impl Source<'_> {
         self.watched.reader()?.full_id(prefix)
     }
 
-    /// Copies a commit into the store, and plans it.
+    /// Copies a commit into the store, and plans it, perhaps for [one service](Revision::only_service).
     ///
     /// The id comes from outside. So it gives `None` unless the commit is in the history of `git_ref`, and belay could
     /// have deployed it.
@@ -40,6 +40,7 @@ impl Source<'_> {
         daemon: &DaemonState,
         git_ref: &RefName,
         id: &str,
+        only_service: Option<&str>,
     ) -> Result<Option<Arc<Revision>>, StoreError> {
         if let Some(tip) = daemon.tips.get(git_ref)
             && tip.commit.id == id
@@ -51,6 +52,6 @@ impl Source<'_> {
         if record.commit_id != id && !reader.is_ancestor(id, &record.commit_id) {
             return Ok(None);
         }
-        Ok(self.watched.read_commit(daemon, git_ref, id, self.others)?.map(Arc::new))
+        Ok(self.watched.read_commit(daemon, git_ref, id, self.others, only_service)?.map(Arc::new))
     }
 }

@@ -126,6 +126,7 @@ impl WatchedRepository {
         name: &RefName,
         id: &str,
         others: &OtherRepositories,
+        only_service: Option<&str>,
     ) -> Result<Option<Revision>, StoreError> {
         let Some(reader) = self.reader() else { return Ok(None) };
         if let Some(signers) = &self.allowed_signers
@@ -133,7 +134,7 @@ impl WatchedRepository {
         {
             return Ok(None);
         }
-        match import_revision(daemon, name, id, reader, others) {
+        match import_revision(daemon, name, id, reader, others, only_service) {
             Ok(revision) => Ok(revision),
             Err(ReadTipError::Source(_)) => Ok(None),
             Err(ReadTipError::Store(error)) => Err(error),
@@ -312,7 +313,7 @@ impl WatchedRepository {
             }
             return Err(ReadTipError::Source(error));
         }
-        let Some(tip) = import_revision(transaction.daemon, name, id, reader, others)? else { return Ok(()) };
+        let Some(tip) = import_revision(transaction.daemon, name, id, reader, others, None)? else { return Ok(()) };
         record_rewrite(transaction, name, id, reader)?;
         transaction.log(format!("{name} is at {} {}", short(id), tip.commit.subject()).trim_end().to_owned());
         tips::replace(transaction, self.first_branch.as_ref(), name, tip)?;
@@ -330,6 +331,7 @@ fn import_revision(
     id: &str,
     reader: &dyn Reader,
     others: &OtherRepositories,
+    only_service: Option<&str>,
 ) -> Result<Option<Revision>, ReadTipError> {
     let store = &daemon.store;
     let old = daemon.tips.get(name).map(|old| &**old);
@@ -347,6 +349,7 @@ fn import_revision(
         Err(error) => return Err(error.into()),
     }
     let planned = match old {
+        Some(old) if only_service.is_some() => old.read_similar(commit, tree, Some(name), store, only_service),
         Some(old) => old.next(commit, tree, Some(name), store),
         None => Revision::read(commit, tree, Some(name), store),
     };
