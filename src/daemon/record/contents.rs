@@ -99,16 +99,11 @@ impl<'a> Files<'a> {
         let sealed: Vec<&str> =
             self.paths.iter().map(String::as_str).filter(|path| path.ends_with(layout::SEALED)).collect();
         let mut opened = BTreeMap::new();
-        let decrypted = match key {
-            Some(key) => key.decrypt_all(&self.read(&sealed)?).map_err(io::Error::other)?,
-            None => Vec::new(),
-        };
-        for (path, bytes) in sealed.iter().zip(decrypted) {
-            if let Some(bytes) = bytes {
-                // What follows the first dot of the name is a hash of the content, or only the extension.
-                let name_starts = path.rfind('/').unwrap_or(0);
-                let stem_length = path[name_starts..].find('.').map_or(path.len(), |dot| name_starts + dot);
-                opened.insert(&path[..stem_length], bytes);
+        if let Some(key) = key {
+            for (path, encrypted) in sealed.iter().zip(self.read(&sealed)?) {
+                if let Some(bytes) = key.decrypt(&encrypted) {
+                    opened.insert(*path, bytes);
+                }
             }
         }
         let unreadable_files = sealed.len() - opened.len();

@@ -139,13 +139,13 @@ impl<'a> Draft<'a> {
         if self.sources.key.is_none() {
             return Ok(None);
         }
-        let stem = layout::release_folder(target, release.id);
-        let recorded = self.paths_under(&stem).next().cloned();
+        let path = layout::release_folder(target, release.id);
+        let recorded = self.index.paths.get(&path).cloned();
         if recorded.is_some() && !may_have_changed {
             return Ok(recorded);
         }
         match release_folder::pack(&self.sources.folder.release(release.id)) {
-            Ok(Packed::Archive(archive)) => self.put_sealed(&stem, &archive),
+            Ok(Packed::Archive(archive)) => self.put_sealed(&path, &archive),
             Ok(Packed::Empty) => Ok(None),
             Ok(Packed::TooLarge) => {
                 if may_have_changed {
@@ -228,12 +228,10 @@ impl Draft<'_> {
             return self.put(path, self.sources.store.read(object.id)?);
         }
         let path = format!("{path}{}", layout::SEALED);
-        match self.sources.key {
-            Some(key) if !self.index.paths.contains(&path) => {
-                self.put(path, key.encrypt(&self.sources.store.read(object.id)?)?)
-            }
-            _ => Ok(()),
+        if self.sources.key.is_some() && !self.index.paths.contains(&path) {
+            self.put_sealed(&path, &self.sources.store.read(object.id)?)?;
         }
+        Ok(())
     }
 
     /// Removes the objects that no snapshot in use has, once there may be many of them.
@@ -276,16 +274,10 @@ impl Draft<'_> {
     }
 
     /// Writes an encrypted file, and returns its path. Without a key it writes nothing.
-    ///
-    /// Encrypting the same twice gives two ciphertexts. So the name has a keyed hash of the content, and a file that
-    /// is there already is left as it is.
-    fn put_sealed(&mut self, stem: &str, content: &[u8]) -> Result<Option<String>, RecordError> {
+    fn put_sealed(&mut self, path: &str, content: &[u8]) -> Result<Option<String>, RecordError> {
         let Some(key) = self.sources.key else { return Ok(None) };
-        let path = format!("{stem}.{}{}", key.name_for(content), layout::SEALED);
-        if !self.index.paths.contains(&path) {
-            self.put(path.clone(), key.encrypt(content)?)?;
-        }
-        Ok(Some(path))
+        self.put(path.to_owned(), key.encrypt(content)?)?;
+        Ok(Some(path.to_owned()))
     }
 
     fn put(&mut self, path: String, bytes: Vec<u8>) -> Result<(), RecordError> {

@@ -10,7 +10,7 @@ pub const HEADER: &str = "record.json";
 pub const README: &str = "README.md";
 pub const SHARED: &str = "state/shared/shared.json";
 pub const SHARED_FOLDER: &str = "state/shared/";
-pub const TOKENS: &str = "state/shared/tokens";
+pub const TOKENS: &str = "state/shared/tokens.json.enc";
 pub const OVERVIEWS: &str = "targets/";
 pub const TARGETS: &str = "state/targets/";
 pub const RUNS: &str = "state/runs/";
@@ -21,7 +21,7 @@ pub const TARGET_FILE: &str = "target.json";
 pub const RUN_FILE: &str = "run.json";
 
 /// Ends the name of a file that is encrypted.
-pub const SEALED: &str = ".age";
+pub const SEALED: &str = ".enc";
 
 pub fn overview(target: &TargetId) -> String {
     format!("{OVERVIEWS}{}.yaml", target_path(target))
@@ -35,14 +35,14 @@ pub fn release(target: &TargetId, release: ReleaseId) -> String {
     format!("{}release-{release}.json", target_folder(target))
 }
 
-/// Returns how the name of the encrypted copy of a release's folder starts.
+/// Returns the path of the encrypted archive of a release's folder.
 pub fn release_folder(target: &TargetId, release: ReleaseId) -> String {
-    format!("{}release-{release}-folder", target_folder(target))
+    format!("{}release-{release}.tar.gz{SEALED}", target_folder(target))
 }
 
-/// Returns how the name of the encrypted copy of a kind's own record of a target starts.
+/// Returns the path of the encrypted copy of a kind's own record of a target.
 pub fn file_of_kind(target: &TargetId, tag: &str) -> String {
-    format!("{}kind-{}", target_folder(target), escape(tag))
+    format!("{}kind-{}{SEALED}", target_folder(target), escape(tag))
 }
 
 pub fn run_folder(run: RunId) -> String {

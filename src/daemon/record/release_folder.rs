@@ -1,12 +1,16 @@
 //! Packs a release's folder into one archive, and unpacks it.
 //!
 //! The folder has what Kubernetes steps applied, and whatever scripts left there. Either may hold a secret, so the
-//! record has the archive only in encrypted form.
+//! record has the archive only in encrypted form. Git cannot compress that, so the archive is compressed first.
 
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+
+use flate2::Compression;
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
 
 use crate::runner::remove_all;
 
@@ -24,7 +28,7 @@ pub fn pack(folder: &Path) -> io::Result<Packed> {
     if !folder.is_dir() {
         return Ok(Packed::Empty);
     }
-    let mut archive = tar::Builder::new(Vec::new());
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     archive.mode(tar::HeaderMode::Deterministic);
     archive.follow_symlinks(false);
     let mut size = 0;
@@ -42,12 +46,12 @@ pub fn pack(folder: &Path) -> io::Result<Packed> {
         has_files |= !metadata.is_dir();
         archive.append_path_with_name(&path, path.strip_prefix(folder).map_err(io::Error::other)?)?;
     }
-    Ok(if has_files { Packed::Archive(archive.into_inner()?) } else { Packed::Empty })
+    Ok(if has_files { Packed::Archive(archive.into_inner()?.finish()?) } else { Packed::Empty })
 }
 
 /// Replaces a folder with what an archive holds.
 pub fn unpack(archive: &[u8], folder: &Path) -> io::Result<()> {
     remove_all(folder)?;
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    tar::Archive::new(archive).unpack(folder)
+    tar::Archive::new(GzDecoder::new(archive)).unpack(folder)
 }

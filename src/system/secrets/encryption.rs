@@ -1,7 +1,7 @@
 //! Encrypts and decrypts texts with age, and keeps this machine's key.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use age::armor::{ArmoredReader, ArmoredWriter, Format};
@@ -28,20 +28,15 @@ pub enum DecryptError {
 
 /// Returns armored ciphertext that each of the recipients can decrypt.
 pub(super) fn encrypt_for_all(recipients: &[&str], text: &str) -> Result<String, EncryptError> {
-    let armored = ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?;
-    let ciphertext = encrypt_into(armored, recipients, text.as_bytes())?.finish()?;
-    Ok(String::from_utf8(ciphertext).map_err(io::Error::other)?)
-}
-
-/// Writes ciphertext that each of the recipients can decrypt to `output`, and returns that.
-pub(super) fn encrypt_into<W: Write>(output: W, recipients: &[&str], content: &[u8]) -> Result<W, EncryptError> {
     let mut keys = Vec::new();
     for recipient in recipients {
         keys.push(parse_recipient(recipient)?);
     }
-    let mut writer = age::Encryptor::with_recipients(keys.iter().map(|key| &**key))?.wrap_output(output)?;
-    writer.write_all(content)?;
-    Ok(writer.finish()?)
+    let armored = ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?;
+    let mut writer = age::Encryptor::with_recipients(keys.iter().map(|key| &**key))?.wrap_output(armored)?;
+    writer.write_all(text.as_bytes())?;
+    let ciphertext = writer.finish()?.finish()?;
+    Ok(String::from_utf8(ciphertext).map_err(io::Error::other)?)
 }
 
 fn parse_recipient(recipient: &str) -> Result<Box<dyn age::Recipient>, EncryptError> {
@@ -56,66 +51,55 @@ fn parse_recipient(recipient: &str) -> Result<Box<dyn age::Recipient>, EncryptEr
     }
 }
 
-/// The text of a file of age keys.
-#[derive(Clone)]
-pub(super) struct KeyFile {
-    text: String,
+pub(super) fn decrypt(key_file: &Path, ciphertext: &str) -> Result<String, DecryptError> {
+    let identities = read_key_file(key_file)?.into_identities()?;
+    let decryptor = age::Decryptor::new(ArmoredReader::new(ciphertext.as_bytes()))?;
+    let plaintext = decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?;
+    Ok(io::read_to_string(plaintext)?)
 }
 
-impl KeyFile {
-    pub fn read(path: &Path) -> io::Result<Self> {
-        let with_path = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
-        let file = Self { text: fs::read_to_string(path).map_err(with_path)? };
-        file.parse().map_err(with_path)?;
-        Ok(file)
-    }
-
-    pub fn read_or_create(path: &Path) -> io::Result<Self> {
-        if !path.exists() {
-            create_key_file(path)?;
-        }
-        Self::read(path)
-    }
-
-    /// Returns the public half of the file's first key.
-    pub fn public_key(&self) -> io::Result<String> {
-        let mut recipients = Vec::new();
-        self.parse()?.write_recipients_file(&mut recipients).map_err(|error| io::Error::other(error.to_string()))?;
-        Ok(String::from_utf8_lossy(&recipients).lines().next().unwrap_or_default().to_owned())
-    }
-
-    pub fn secret_keys(&self) -> impl Iterator<Item = &str> {
-        self.text.lines().map(str::trim).filter(|line| line.starts_with("AGE-SECRET-KEY-"))
-    }
-
-    /// Sets the keys up for decrypting. That takes a while, so use the result for as many ciphertexts as there are.
-    pub fn decryptor(&self) -> Result<Decryptor, DecryptError> {
-        Ok(Decryptor { identities: self.parse()?.into_identities()? })
-    }
-
-    fn parse(&self) -> io::Result<age::IdentityFile<age::NoCallbacks>> {
-        age::IdentityFile::from_buffer(self.text.as_bytes())
-    }
+/// Returns the first public key of a key file. The file is made if it is missing.
+pub(super) fn public_key(key_file: &Path) -> io::Result<String> {
+    create_if_missing(key_file)?;
+    let mut recipients = Vec::new();
+    read_key_file(key_file)?
+        .write_recipients_file(&mut recipients)
+        .map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(String::from_utf8_lossy(&recipients).lines().next().unwrap_or_default().to_owned())
 }
 
-/// Decrypts what was encrypted for any key of one file.
-pub(super) struct Decryptor {
-    identities: Vec<Box<dyn age::Identity + Send + Sync>>,
+/// Returns the secret keys of a key file, as it spells them. The file is made if it is missing.
+pub(super) fn secret_keys(key_file: &Path) -> io::Result<Vec<String>> {
+    create_if_missing(key_file)?;
+    let text = read_text(key_file)?;
+    parse_key_file(key_file, &text)?;
+    Ok(text.lines().map(str::trim).filter(|line| line.starts_with("AGE-SECRET-KEY-")).map(str::to_owned).collect())
 }
 
-impl Decryptor {
-    /// The ciphertext may be armored or not. Returns a reader of what it holds.
-    pub fn open(&self, ciphertext: &[u8]) -> Result<impl Read, DecryptError> {
-        let identities = self.identities.iter().map(|identity| &**identity as &dyn age::Identity);
-        Ok(age::Decryptor::new(ArmoredReader::new(ciphertext))?.decrypt(identities)?)
+fn create_if_missing(key_file: &Path) -> io::Result<()> {
+    if key_file.exists() {
+        return Ok(());
     }
-}
-
-fn create_key_file(key_file: &Path) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(key_file.parent().unwrap_or(key_file))?;
     writeln!(file, "{}", age::pq::Identity::generate().to_string().expose_secret())?;
     file.as_file().sync_all()?;
     // Losing a race to make the key is fine. Replacing a key never is.
     let _ = file.persist_noclobber(key_file);
     Ok(())
+}
+
+fn read_key_file(key_file: &Path) -> io::Result<age::IdentityFile<age::NoCallbacks>> {
+    parse_key_file(key_file, &read_text(key_file)?)
+}
+
+fn read_text(key_file: &Path) -> io::Result<String> {
+    fs::read_to_string(key_file).map_err(|error| with_path(key_file, error))
+}
+
+fn parse_key_file(key_file: &Path, text: &str) -> io::Result<age::IdentityFile<age::NoCallbacks>> {
+    age::IdentityFile::from_buffer(text.as_bytes()).map_err(|error| with_path(key_file, error))
+}
+
+fn with_path(key_file: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", key_file.display()))
 }

@@ -17,8 +17,8 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
+use self::encryption::encrypt_for_all;
 pub use self::encryption::{DecryptError, EncryptError};
-use self::encryption::{KeyFile, encrypt_for_all};
 pub use self::error::SecretError;
 pub use self::lasting_key::LastingKey;
 pub use self::mask::{Masker, Unmaskable};
@@ -80,8 +80,12 @@ impl Secrets for Keyring {
 
 /// Returns the HMAC-SHA256 of a message, in hex.
 pub fn sign(secret: &str, message: &[u8]) -> String {
+    ObjectId::from_bytes(&hmac(secret, message)).to_string()
+}
+
+fn hmac(secret: &str, message: &[u8]) -> [u8; 32] {
     let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
-    ObjectId::from_bytes(&mac.chain_update(message).finalize().into_bytes()).to_string()
+    mac.chain_update(message).finalize().into_bytes().into()
 }
 
 impl SecretStore {
@@ -195,13 +199,12 @@ impl SecretStore {
         {
             return Ok(text.clone());
         }
-        let decryptor = KeyFile::read(&self.key_file)?.decryptor()?;
-        Ok(io::read_to_string(decryptor.open(ciphertext.as_bytes())?)?)
+        encryption::decrypt(&self.key_file, ciphertext)
     }
 
     /// Returns the public key to encrypt for. The first call makes the key, unless there is one.
     pub fn recipient(&self) -> io::Result<String> {
-        KeyFile::read_or_create(&self.key_file)?.public_key()
+        encryption::public_key(&self.key_file)
     }
 }
 
