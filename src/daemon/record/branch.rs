@@ -20,7 +20,7 @@ pub struct BranchConfig {
 #[derive(Clone, Debug)]
 pub struct BranchCommit {
     pub id: String,
-    /// The first parent, if the commit has one and it has been fetched.
+    /// The first parent that the commit names, whether or not that has been fetched.
     pub parent: Option<String>,
     /// The id of its Git tree.
     pub tree: String,
@@ -53,15 +53,16 @@ pub trait Branch: Send {
     /// Asks the remote where the branch is, without fetching. `None` means that the repository has no such branch.
     fn remote_tip(&mut self) -> Result<Option<String>, BranchError>;
 
-    /// Fetches the branch, and returns its tip. `None` means that the repository has no such branch.
+    /// Fetches the branch's tip, and returns it. `None` means that the repository has no such branch.
     fn fetch(&mut self) -> Result<Option<String>, BranchError>;
+
+    /// Fetches the latest commits before the tip too.
+    fn fetch_history(&mut self) -> Result<(), BranchError>;
 
     fn commit(&self, id: &str) -> Result<BranchCommit, BranchError>;
 
-    /// Lists the fetched parents of a commit after its first. belay itself makes no merges.
-    fn merged_parents(&self, _id: &str) -> Result<Vec<String>, BranchError> {
-        Ok(Vec::new())
-    }
+    /// Lists those of a commit's parents that have been fetched.
+    fn fetched_parents(&self, id: &str) -> Result<Vec<String>, BranchError>;
 
     /// Lists the path of everything in a tree that is not a folder.
     fn list(&self, tree: &str) -> Result<Vec<String>, BranchError>;

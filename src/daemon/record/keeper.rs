@@ -111,7 +111,7 @@ impl Keeper {
         self.index = None;
         self.tip = self.branch.fetch()?;
         let Some(tip) = &self.tip else { return Ok(Report::Opened(None)) };
-        let found = seal::find_last(&*self.branch, tip, self.key.as_ref())?;
+        let found = seal::find_last(&mut *self.branch, tip, self.key.as_ref())?;
         if found.header.state != state
             && let Some(project) = &found.header.project
         {

@@ -47,7 +47,10 @@ fn signed_text(tree: &str, parent: &str) -> Vec<u8> {
 /// Looks back from the branch's tip for the last commit that belay has written.
 ///
 /// Both sides of a merge are searched. After a `git pull` in an old clone, the first parent leads to an old commit.
-pub fn find_last(branch: &dyn Branch, tip: &str, key: Option<&LastingKey>) -> Result<Found, RecordError> {
+pub fn find_last(branch: &mut dyn Branch, tip: &str, key: Option<&LastingKey>) -> Result<Found, RecordError> {
+    if sealed_parent(&branch.commit(tip)?).is_none() {
+        branch.fetch_history()?;
+    }
     let mut own_commits = Vec::new();
     let mut edit = None;
     let mut generation = BTreeSet::from([tip.to_owned()]);
@@ -61,8 +64,7 @@ pub fn find_last(branch: &dyn Branch, tip: &str, key: Option<&LastingKey>) -> Re
                 continue;
             }
             edit.get_or_insert_with(|| format!("commit {} by {}", short(&commit.id), printable(&commit.author)));
-            generation.extend(commit.parent);
-            generation.extend(branch.merged_parents(&id)?);
+            generation.extend(branch.fetched_parents(&id)?);
         }
     }
     let newest = own_commits.into_iter().max_by_key(|found| (found.header.claim.number, found.header.revision));
@@ -73,7 +75,7 @@ pub fn find_last(branch: &dyn Branch, tip: &str, key: Option<&LastingKey>) -> Re
 fn sealed_parent(commit: &BranchCommit) -> Option<&str> {
     let tree = trailer(commit, TREE_TRAILER)?;
     let parent = trailer(commit, PARENT_TRAILER)?;
-    // The oldest commit of a shallow copy has no parent to compare.
+    // A commit from which the history before it has been cut off has no parent to compare.
     let is_sealed = tree == commit.tree && commit.parent.as_deref().is_none_or(|actual| actual == parent);
     is_sealed.then_some(parent)
 }

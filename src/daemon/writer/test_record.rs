@@ -101,6 +101,14 @@ impl Branch for MemoryBranch {
         Ok(lock(&self.0).commits[position].clone())
     }
 
+    fn fetch_history(&mut self) -> Result<(), BranchError> {
+        Ok(())
+    }
+
+    fn fetched_parents(&self, id: &str) -> Result<Vec<String>, BranchError> {
+        Ok(self.commit(id)?.parent.into_iter().collect())
+    }
+
     fn list(&self, tree: &str) -> Result<Vec<String>, BranchError> {
         Ok(lock(&self.0).trees[tree].keys().map(|path| path.to_string()).collect())
     }

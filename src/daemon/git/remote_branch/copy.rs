@@ -17,7 +17,7 @@ use crate::daemon::record::branch::{BranchCommit, FileChanges};
 
 /// The ref that has the remote's tip, as it was last fetched or pushed.
 pub(super) const TIP_REF: &str = "refs/record/tip";
-/// How many commits a first fetch takes, and how many outlast a compaction.
+/// How many commits a fetch of the history takes, and how many outlast a compaction.
 pub(super) const DEPTH: usize = 50;
 /// How many of the latest trees and tips outlast a compaction, whether or not the branch has them.
 const MOST_RECENT: usize = 16;
@@ -121,17 +121,17 @@ impl LocalCopy {
         let commit = repository.find_commit(object_id).map_err(CopyError::damaged)?;
         Ok(BranchCommit {
             id: object_id.to_string(),
-            parent: fetched_parent(&repository, &commit).map(|parent| parent.to_string()),
+            parent: commit.parent_ids().next().map(|parent| parent.detach().to_string()),
             tree: commit.tree_id().map_err(CopyError::damaged)?.to_string(),
             author: commit.author().map(|author| author.name.to_string()).unwrap_or_default(),
             message: commit.message_raw_sloppy().to_string(),
         })
     }
 
-    pub fn merged_parents(&self, id: &str) -> Result<Vec<String>, CopyError> {
+    pub fn fetched_parents(&self, id: &str) -> Result<Vec<String>, CopyError> {
         let repository = self.open()?;
         let commit = repository.find_commit(parse_id(&repository, id)?).map_err(CopyError::damaged)?;
-        let fetched = commit.parent_ids().skip(1).filter(|parent| repository.has_object(parent));
+        let fetched = commit.parent_ids().filter(|parent| repository.has_object(parent));
         Ok(fetched.map(|parent| parent.detach().to_string()).collect())
     }
 

@@ -122,12 +122,11 @@ impl RemoteBranch {
         Ok(())
     }
 
-    fn download(&self) -> Result<(), Failure> {
-        let depth = format!("--depth={DEPTH}");
+    /// Takes `depth` commits, or with `None` all that are new since the copy's tip.
+    fn download(&self, depth: Option<usize>) -> Result<(), Failure> {
+        let depth = depth.map(|depth| format!("--depth={depth}"));
         let mut options = vec!["fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--update-shallow"];
-        if self.copy.tip().is_none() {
-            options.push(&depth);
-        }
+        options.extend(depth.as_deref());
         let refspec = format!("+{}:{TIP_REF}", self.full_name());
         self.transport.run_to_success(&Request { options: &options, refspecs: &[&refspec], ..Request::default() })?;
         Ok(())
@@ -211,11 +210,11 @@ impl Branch for RemoteBranch {
         let Some(listed) = heads.get(&self.config.branch) else { return Ok(None) };
 
         if self.copy.tip().is_none_or(|tip| gix::ObjectId::from_hex(listed.as_bytes()).ok() != Some(tip)) {
-            let mut result = self.download();
+            let mut result = self.download(if self.copy.tip().is_some() { None } else { Some(1) });
             // The remote has just answered, so the fault may well be in the copy.
             if is_usable && matches!(result, Err(Failure::Git { .. })) {
                 self.recreate_copy(hash_kind)?;
-                result = self.download();
+                result = self.download(Some(1));
             }
             result.map_err(|failure| failure.explain("fetch", &self.config))?;
         }
@@ -224,12 +223,16 @@ impl Branch for RemoteBranch {
         Ok(Some(tip.to_string()))
     }
 
+    fn fetch_history(&mut self) -> Result<(), BranchError> {
+        self.download(Some(DEPTH)).map_err(|failure| failure.explain("fetch", &self.config))
+    }
+
     fn commit(&self, id: &str) -> Result<BranchCommit, BranchError> {
         self.copy.commit(id).map_err(|error| self.copy_error(&error))
     }
 
-    fn merged_parents(&self, id: &str) -> Result<Vec<String>, BranchError> {
-        self.copy.merged_parents(id).map_err(|error| self.copy_error(&error))
+    fn fetched_parents(&self, id: &str) -> Result<Vec<String>, BranchError> {
+        self.copy.fetched_parents(id).map_err(|error| self.copy_error(&error))
     }
 
     fn list(&self, tree: &str) -> Result<Vec<String>, BranchError> {

@@ -66,7 +66,7 @@ fn push(branch: &mut RemoteBranch, parent: Option<&str>, changes: &FileChanges) 
 }
 
 fn history(branch: &RemoteBranch, tip: &str) -> usize {
-    std::iter::successors(Some(tip.to_owned()), |id| branch.commit(id).unwrap().parent).count()
+    std::iter::successors(Some(tip.to_owned()), |id| branch.fetched_parents(id).unwrap().pop()).count()
 }
 
 #[test]
@@ -167,6 +167,8 @@ fn the_copy_has_only_the_latest_commits_however_many_there_are() {
     );
     let mut branch = fixture.branch("one");
     let mut tip = branch.fetch().unwrap().unwrap();
+    assert_eq!(history(&branch, &tip), 1);
+    branch.fetch_history().unwrap();
     assert_eq!(history(&branch, &tip), DEPTH);
     for number in 0..3 {
         tip = push(&mut branch, Some(&tip), &file("a", &number.to_string()));
