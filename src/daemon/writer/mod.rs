@@ -59,6 +59,9 @@ use crate::daemon::store::StoreError;
 use crate::engine::{AttemptId, Command, Event, Report};
 use crate::system::rejection::Rejection;
 
+/// How long `--once` waits for the record at its end, unless a signal comes.
+const LONGEST_LAST_WRITE: Duration = Duration::from_secs(600);
+
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_WITH_ONCE_FLAG: &str = "ran-once";
 
@@ -185,17 +188,23 @@ impl Writer {
     /// Gives the record a last chance to catch up. A daemon without a volume has nothing else to start from.
     fn finish_record(&mut self, messages: &Receiver<Message>) {
         let Some(recorder) = &mut self.recorder else { return };
-        let mut limit = recorder.hurry();
-        // A single pass may be followed by the loss of its machine, as in a job of a CI system.
-        if self.stop_by.is_none() {
-            limit += self.settings.grace;
-        }
-        self.stop_by = Some(limit);
+        let shortest_limit = recorder.hurry();
+        // No signal has ended a single pass, so nothing is about to kill it. Its machine may go next, as in a job of a CI system.
+        self.stop_by.get_or_insert(Instant::now() + LONGEST_LAST_WRITE);
         self.handle_batch(Vec::new());
         while let Some(recorder) = &self.recorder
             && !recorder.is_settled()
-            && Instant::now() < limit
         {
+            let limit = match self.stop_by {
+                Some(stop_by) if self.settings.once => stop_by.max(shortest_limit),
+                _ => shortest_limit,
+            };
+            if Instant::now() >= limit {
+                tracing::warn!(
+                    "the record did not take the last changes in time, so keep the state folder for the next start"
+                );
+                return;
+            }
             let next = recorder.next_deadline().map_or(limit, |deadline| deadline.min(limit));
             self.handle_batch(next_batch(messages, Some(time_until(next))));
         }

@@ -133,3 +133,13 @@ fn without_a_record_status_and_doctor_say_which_versions_git_does_not_have() {
         "are in the state folder and not in Git",
     );
 }
+
+#[test]
+fn a_single_pass_waits_for_a_last_push_that_takes_longer_than_a_stop_would() {
+    let sandbox = with_record(SHOP);
+    sandbox.add_program("pre-receive", "if [ -s ../journal ] && mkdir ../was-slow; then sleep 11; fi");
+    sandbox.shell_in("", "mv bin/pre-receive record.git/hooks");
+    let record = sandbox.text("record.git");
+    sandbox.belay(&["serve", "--repo", ".", "--once", "--fresh", "--record", &record]).ok();
+    assert_eq!(targets(&sandbox.json(&["status", "--record", &record])), ["api staging live 1.0"]);
+}
