@@ -25,11 +25,17 @@ pub struct Contents {
     pub(super) releases: Vec<Release>,
     pub(super) runs: Vec<Run>,
     pub(super) objects: RecordedObjects,
-    /// The archive of each release's folder.
-    pub(super) release_folders: Vec<(ReleaseId, Vec<u8>)>,
-    pub(super) files_of_kinds: Vec<FileOfKind>,
+    pub(super) files: FolderFiles,
     /// How many encrypted files this daemon's key does not open.
     pub unreadable_files: usize,
+}
+
+/// What goes into the state folder beside the database.
+#[derive(Default)]
+pub(super) struct FolderFiles {
+    /// The archive of each release's folder.
+    pub release_folders: Vec<(ReleaseId, Vec<u8>)>,
+    pub files_of_kinds: Vec<FileOfKind>,
 }
 
 /// A kind of step's own record of a target, such as an inventory.
@@ -132,8 +138,7 @@ impl<'a> Files<'a> {
             targets,
             runs: run_files.into_iter().map(|file| self.with_jobs(file)).collect::<Result<_, _>>()?,
             objects: self.objects(opened)?,
-            release_folders,
-            files_of_kinds,
+            files: FolderFiles { release_folders, files_of_kinds },
             unreadable_files,
         };
         Ok((contents, index))

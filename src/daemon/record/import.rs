@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use super::contents::{FileOfKind, RecordedObjects};
+use super::contents::{FileOfKind, FolderFiles, RecordedObjects};
 use super::format::{RevokedToken, SharedFile, TargetFile};
 use super::{Contents, Link, release_folder, snapshots};
 use crate::base::snapshot::{ObjectId, Tree};
@@ -23,11 +23,17 @@ use crate::system::state_folder::StateFolder;
 /// The setting that says that the state has been rebuilt, and that its unfinished runs have yet to be taken up.
 pub const REBUILT: &str = "rebuilt";
 
-/// Writes the files first, and then the database in one transaction. So a rebuild that is cut off is simply repeated.
-pub fn import(store: &Store, folder: &StateFolder, contents: Contents) -> Result<(), StoreError> {
-    write_files(folder, &contents)?;
+/// The database's one transaction is committed only once the files are on disk. So a rebuild that is cut off is simply
+/// repeated.
+pub fn import(store: &Store, folder: &StateFolder, mut contents: Contents) -> Result<(), StoreError> {
+    let files = std::mem::take(&mut contents.files);
     store.begin()?;
-    let imported = write_tables(store, contents).and_then(|()| store.commit());
+    let imported = std::thread::scope(|scope| {
+        let writing_files = scope.spawn(|| write_files(folder, &files));
+        write_tables(store, contents)?;
+        writing_files.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        store.commit()
+    });
     if imported.is_err() {
         store.abandon();
     }
@@ -40,18 +46,18 @@ pub fn import(store: &Store, folder: &StateFolder, contents: Contents) -> Result
     Ok(())
 }
 
-fn write_files(folder: &StateFolder, contents: &Contents) -> io::Result<()> {
-    for (release, archive) in &contents.release_folders {
+fn write_files(folder: &StateFolder, files: &FolderFiles) -> io::Result<()> {
+    for (release, archive) in &files.release_folders {
         release_folder::unpack(archive, &folder.release(*release))?;
     }
-    for FileOfKind { tag, target, bytes } in &contents.files_of_kinds {
+    for FileOfKind { tag, target, bytes } in &files.files_of_kinds {
         for (_, runner) in tagged_runners().filter(|(own, _)| own == tag) {
             let Some(path) = runner.file_of_target(folder, target) else { continue };
             create_parent(&path)?;
             std::fs::write(path, bytes)?;
         }
     }
-    if !contents.release_folders.is_empty() || !contents.files_of_kinds.is_empty() {
+    if !files.release_folders.is_empty() || !files.files_of_kinds.is_empty() {
         rustix::fs::syncfs(std::fs::File::open(folder.path())?)?;
     }
     Ok(())
