@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::RenderCache;
 use super::step_runner::{runner_of, runner_with_tag, runners};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::parallel;
@@ -22,7 +23,13 @@ use crate::system::state_folder::StateFolder;
 pub trait Previewer: Sync {
     /// Returns the first mistake in the spec's steps of this kind, or in what they render. Every kind is asked about
     /// every spec.
-    fn check(&self, preview: &Preview, target: &TargetId, spec: &DeploymentSpec) -> Option<Diagnostic>;
+    fn check(
+        &self,
+        preview: &Preview,
+        target: &TargetId,
+        spec: &DeploymentSpec,
+        cache: &RenderCache,
+    ) -> Option<Diagnostic>;
 
     /// Returns what would be applied, in that order.
     fn render(&self, target: &TargetPreview) -> Fallible<Vec<Document>>;
@@ -75,10 +82,11 @@ impl<'a> Preview<'a> {
     /// Has each kind check each target, and returns what is wrong.
     pub fn problems(&self) -> Vec<Diagnostic> {
         let Self { revision, git_ref, inputs, .. } = *self;
+        let cache = RenderCache::default();
         let check = |(): &mut (), (target, spec): &(&TargetId, &DeploymentSpec), objects: &dyn Objects| {
             let preview = Preview { revision, objects, git_ref, inputs };
             let previewers = runners().filter_map(|runner| runner.previewer());
-            previewers.filter_map(|previewer| previewer.check(&preview, target, spec)).collect::<Vec<_>>()
+            previewers.filter_map(|previewer| previewer.check(&preview, target, spec, &cache)).collect::<Vec<_>>()
         };
         // A check may run a program, so the targets are handed out singly.
         let found = parallel::map_reading(&self.all_specs(), 1, self.objects, || (), check);

@@ -248,3 +248,47 @@ fn a_cluster_that_cannot_be_found_is_never_replaced_by_another() {
     assert_has(&sandbox.belay(&["logs", "2"]).ok(), "belay: there is no context `absent`");
     assert_has(&sandbox.belay(&["diff", "api", "live"]).failed(), "the choices are: other");
 }
+
+#[test]
+fn validate_renders_the_same_inputs_once() {
+    let sandbox = Sandbox::new();
+    let helm = r#"for word; do
+    case $word in
+        --namespace=*) namespace=${word#*=} ;;
+        */values.yaml) values=$(cat "$word") ;;
+        /*) chart=$(cat "$word/templates/a.yaml") ;;
+    esac
+done
+echo "$2 $chart $values $namespace" >> "$SANDBOX/rendered""#;
+    sandbox.add_program("helm", helm);
+    sandbox.write(
+        "#- one/Chart.yaml\n{apiVersion: v2, name: app, version: 1.0.0}\n#- one/templates/a.yaml\none
+#- two/Chart.yaml\n{apiVersion: v2, name: app, version: 1.0.0}\n#- two/templates/a.yaml\ntwo
+#- values.yaml\nsize: ${{ serviceVariables.SIZE }}
+#- all.yaml
+service: {name: api, variables: {SIZE: small, CHART: one}, manifests: [{path: '${{ serviceVariables.CHART }}', values: [values.yaml]}]}
+---
+environment:
+  name: live
+  infrastructures:
+    - {name: first, namespace: shop, release: api}
+    - {name: same, namespace: shop, release: api}
+    - {name: namespace, namespace: other, release: api}
+    - {name: release, namespace: shop, release: other}
+    - {name: values, namespace: shop, release: api, variables: {SIZE: large}}
+    - {name: chart, namespace: shop, release: api, variables: {CHART: two}}
+---
+pipeline: {on: push, stages: [{service: api, environment: live}]}",
+    );
+    sandbox.belay(&["validate"]).ok();
+    assert_eq!(
+        sandbox.shell_in("", "LC_ALL=C sort rendered").lines().collect::<Vec<_>>(),
+        [
+            "api one size: large shop",
+            "api one size: small other",
+            "api one size: small shop",
+            "api two size: small shop",
+            "other one size: small shop",
+        ]
+    );
+}

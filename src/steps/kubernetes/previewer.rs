@@ -2,7 +2,7 @@
 
 use super::kind::{KubernetesSpec, Operation};
 use super::observe::diff::differences;
-use super::render::{KubernetesPreview, Renderer};
+use super::render::{CachedPreview, KubernetesPreview, Renderer};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Step;
@@ -10,14 +10,21 @@ use crate::model::manifest::Object;
 use crate::model::manifest::diff::{self, Difference};
 use crate::model::manifest::variants::{self, BlueGreen};
 use crate::model::plan::DeploymentSpec;
-use crate::runner::{Document, Preview, Previewer, TargetPreview};
+use crate::runner::{Document, Preview, Previewer, RenderCache, TargetPreview};
 use crate::system::progress::{Fallible, Fault};
 
 pub(super) struct KubernetesPreviewer;
 
 impl Previewer for KubernetesPreviewer {
     /// Renders what belay would, except for charts that it would have to fetch.
-    fn check(&self, preview: &Preview, target: &TargetId, spec: &DeploymentSpec) -> Option<Diagnostic> {
+    fn check(
+        &self,
+        preview: &Preview,
+        target: &TargetId,
+        spec: &DeploymentSpec,
+        cache: &RenderCache,
+    ) -> Option<Diagnostic> {
+        let preview = CachedPreview { preview, cache };
         for found in spec.kubernetes_steps() {
             if let Err(fault) = preview.with_renderer_of(spec, Some(found), |renderer| check_step(renderer, spec)) {
                 let (_, step, _) = found;

@@ -17,10 +17,11 @@ use super::sources::Source;
 use super::{confinement, dependencies, values};
 use crate::base::diagnostic::Location;
 use crate::base::expr::{Embedded, Spelling};
-use crate::base::snapshot::path_text;
+use crate::base::snapshot::{ObjectId, path_text};
 use crate::base::yaml;
 use crate::model::entities::RemoteChart;
 use crate::model::manifest::{ManifestSource, Object, Reader, YamlOrigin};
+use crate::runner::RenderCache;
 use crate::system::cluster::{Api, Gateway, GatewayRules};
 use crate::system::progress::{Fallible, Fault};
 use crate::system::tools::Tools;
@@ -40,6 +41,7 @@ pub(super) struct Destination<'a> {
 pub(super) struct Charts<'a> {
     pub tools: &'a Tools<'a>,
     pub helm: &'a InstalledHelm,
+    pub cache: Option<&'a RenderCache>,
     pub fetcher: Fetcher<'a>,
     pub copies: SourceCopies<'a>,
     pub repository: Repository<'a>,
@@ -59,21 +61,50 @@ impl Charts<'_> {
     ) -> Fallible<Vec<Object>> {
         let name = source.chart_name();
         let reword = |fault| self.copies.reword(fault, source, &name);
-        let mut arguments = self.arguments(source, reader).map_err(reword)?;
+        let values = self.values(source, reader).map_err(reword)?;
         let flags = self.template_flags(source, reader, installer)?;
-        arguments.extend(flags.into_iter().map(OsString::from));
-        let output = match destination {
-            Some(destination) => self.template_against(source, &arguments, destination),
-            None => self.template_offline(source, &arguments),
+        let template = || {
+            let mut arguments = self.write_arguments(source, &values)?;
+            arguments.extend(flags.iter().map(OsString::from));
+            match destination {
+                Some(destination) => self.template_against(source, &arguments, destination),
+                None => self.template_offline(source, &arguments),
+            }
+        };
+        let output = match self.cache {
+            Some(cache) if destination.is_none() && source.remote.is_none() => {
+                self.hash_inputs(source, &values, &flags).and_then(|inputs| cache.get_or_render(inputs, template))
+            }
+            _ => template(),
         };
         read_output(&output.map_err(reword)?, &name, reader)
     }
 
+    /// Hashes all that helm is given to render a chart of the repository offline.
+    fn hash_inputs(&self, source: &Source, values: &str, flags: &[String]) -> Fallible<ObjectId> {
+        let folder = match &source.payload.form {
+            ManifestSource::Chart(folder) => Some(path_text(folder)),
+            _ => None,
+        };
+        let files: Vec<_> = source.payload.files.iter().map(|(path, file)| (path_text(path), file.id)).collect();
+        let inputs = json!([folder, files, values, flags, self.placement.release()?, self.placement.namespace()?]);
+        Ok(ObjectId::sha256(inputs.to_string().as_bytes()))
+    }
+
     /// Writes the chart and its values to the disk, and returns the arguments that name them to helm.
     pub fn arguments(&self, source: &Source, reader: &Reader) -> Fallible<Vec<OsString>> {
+        self.write_arguments(source, &self.values(source, reader)?)
+    }
+
+    /// Returns the text of the values file.
+    fn values(&self, source: &Source, reader: &Reader) -> Fallible<String> {
         let values = values::read(source, self.repository, self.evaluator, reader)?.unwrap_or_else(|| json!({}));
         // JSON would not do: as YAML 1.1 reads it, it could lose a line end that is not ASCII.
-        let values_file = self.tools.write_private("values.yaml", &yaml::emit(&values))?;
+        Ok(yaml::emit(&values))
+    }
+
+    fn write_arguments(&self, source: &Source, values: &str) -> Fallible<Vec<OsString>> {
+        let values_file = self.tools.write_private("values.yaml", values)?;
         let chart = self.put_on_disk(source)?;
         Ok(vec![chart.into(), "--values".into(), values_file.into()])
     }

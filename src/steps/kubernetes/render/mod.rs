@@ -36,7 +36,7 @@ mod values;
 
 pub use chart_metadata::ChartVersion;
 pub use helm::{is_cluster_outage, lacks_kept_object};
-pub use preview::KubernetesPreview;
+pub use preview::{CachedPreview, KubernetesPreview};
 pub use release::HelmRelease;
 pub use rendered::{Installer, Rendered};
 pub use renderer::Renderer;

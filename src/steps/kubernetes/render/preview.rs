@@ -6,7 +6,7 @@ use super::Renderer;
 use super::kept_files::KeptFiles;
 use crate::model::manifest::Object;
 use crate::model::plan::{DeploymentSpec, Outputs, RunFacts};
-use crate::runner::{Preview, TargetPreview};
+use crate::runner::{Preview, RenderCache, TargetPreview};
 use crate::steps::kubernetes::kind::{FoundStep, KubernetesSpec, KubernetesStep, Operation};
 use crate::system::progress::{Fallible, Unobserved};
 use crate::system::tools::Tools;
@@ -47,7 +47,24 @@ impl KubernetesPreview for Preview<'_> {
         step: Option<FoundStep>,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
-        with_renderer(self, spec, step, None, act)
+        with_renderer(self, spec, step, None, None, act)
+    }
+}
+
+/// A preview whose targets share what is rendered from the same inputs.
+pub struct CachedPreview<'a> {
+    pub preview: &'a Preview<'a>,
+    pub cache: &'a RenderCache,
+}
+
+impl KubernetesPreview for CachedPreview<'_> {
+    fn with_renderer_of<T>(
+        &self,
+        spec: &DeploymentSpec,
+        step: Option<FoundStep>,
+        act: impl FnOnce(&Renderer) -> Fallible<T>,
+    ) -> Fallible<T> {
+        with_renderer(self.preview, spec, step, None, Some(self.cache), act)
     }
 }
 
@@ -59,7 +76,7 @@ impl KubernetesPreview for TargetPreview<'_> {
         step: Option<FoundStep>,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
-        with_renderer(self.preview, spec, step, Some(self), act)
+        with_renderer(self.preview, spec, step, Some(self), None, act)
     }
 }
 
@@ -68,6 +85,7 @@ fn with_renderer<T>(
     spec: &DeploymentSpec,
     step: Option<FoundStep>,
     target: Option<&TargetPreview>,
+    cache: Option<&RenderCache>,
     act: impl FnOnce(&Renderer) -> Fallible<T>,
 ) -> Fallible<T> {
     let folder = tempfile::tempdir()?;
@@ -85,7 +103,7 @@ fn with_renderer<T>(
         None => (spec.scope(&spec.stages[0], facts, &Outputs::new()), &plain_deployment),
     };
     let renderer =
-        Renderer::new(spec, step, scope, &preview.revision.catalog.tree, preview.objects, tools).for_preview();
+        Renderer::new(spec, step, scope, &preview.revision.catalog.tree, preview.objects, tools).for_preview(cache);
     let Some(target) = target else { return act(&renderer) };
 
     let mut pins = target.resolved.borrow().clone();

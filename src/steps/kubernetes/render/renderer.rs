@@ -30,6 +30,7 @@ use crate::model::entities::DeploymentType;
 use crate::model::manifest::routes::Route;
 use crate::model::manifest::{Object, variants};
 use crate::model::plan::DeploymentSpec;
+use crate::runner::RenderCache;
 use crate::steps::kubernetes::kind::{KubernetesSpec, KubernetesStep, Operation};
 use crate::system::cluster::{Api, Confined};
 use crate::system::progress::Fallible;
@@ -48,6 +49,7 @@ pub struct Renderer<'a> {
     pub tools: Tools<'a>,
     pub pinned: PinnedVersions,
     kept_files: Option<KeptFiles<'a>>,
+    cache: Option<&'a RenderCache>,
 }
 
 impl<'a> Renderer<'a> {
@@ -69,6 +71,7 @@ impl<'a> Renderer<'a> {
             tools,
             pinned: PinnedVersions::default(),
             kept_files: None,
+            cache: None,
         }
     }
 
@@ -78,9 +81,9 @@ impl<'a> Renderer<'a> {
     }
 
     /// Lets an expression stand as written if only a run can know its value.
-    pub(super) fn for_preview(mut self) -> Self {
+    pub(super) fn for_preview(mut self, cache: Option<&'a RenderCache>) -> Self {
         self.evaluator.allow_unknown_values();
-        self
+        Self { cache, ..self }
     }
 }
 
@@ -352,6 +355,7 @@ impl Renderer<'_> {
         Charts {
             tools: &self.tools,
             helm: &self.helm,
+            cache: self.cache,
             fetcher: self.fetcher(),
             copies: self.copies(),
             repository: self.repository(),
