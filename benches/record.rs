@@ -1,6 +1,5 @@
 //! What a record costs, beside a daemon without one. It is a bare repository on the same disk.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use crate::http::client;
@@ -23,17 +22,7 @@ struct Sizes {
 
 const FULL: Sizes = Sizes {
     many_services: 5000,
-    commits: 100,
-    changed_targets: 1000,
-    starts: 7,
-    releases: 200,
-    idle_polls: 200,
-    skipped_firings: 200,
-};
-/// For `SIZE=medium`. At the full size, each first deployment of all services takes minutes.
-const MEDIUM: Sizes = Sizes {
-    many_services: 1000,
-    commits: 30,
+    commits: 50,
     changed_targets: 1000,
     starts: 5,
     releases: 30,
@@ -65,11 +54,7 @@ pipeline:
   stages: [{service: s0, environment: live, promote: {from: default}, steps: ['true']}]";
 
 pub fn run() {
-    let sizes = match std::env::var("SIZE").as_deref() {
-        Ok("small") => SMALL,
-        Ok("medium") => MEDIUM,
-        _ => FULL,
-    };
+    let sizes = if std::env::var("SIZE").as_deref() == Ok("small") { SMALL } else { FULL };
     measure_commits(10, sizes.commits);
     measure_commits(sizes.many_services, sizes.commits);
     measure_rebuild(sizes.many_services, sizes.starts);
@@ -101,16 +86,17 @@ impl Side {
         &self.shop.sandbox
     }
 
-    /// Starts a daemon, and returns as soon as it is ready.
-    fn start(&self, options: &[&str]) -> Daemon {
-        let sandbox = self.sandbox();
-        let http = client();
-        let daemon =
-            sandbox.spawn(sandbox.command("belay").args(["serve", "--repo", "."]).args(&self.options).args(options));
-        poll(Duration::from_millis(1), || {
-            let url = format!("{}/readyz", sandbox.read("state/url"));
-            http.get(url).send().is_ok_and(|response| response.status() == 200)
-        });
+    fn start(&self, more_options: &[&str]) -> Daemon {
+        let mut options = self.options.clone();
+        options.extend(more_options.iter().map(|option| option.to_string()));
+        start(self.sandbox(), &options)
+    }
+
+    /// Starts a daemon that takes each of the shop's services as deployed, which saves minutes when there are thousands.
+    fn adopt_all(&self) -> Daemon {
+        let daemon = self.start(&["--adopt"]);
+        self.sandbox().settle();
+        self.wait_until_idle();
         daemon
     }
 
@@ -150,12 +136,23 @@ impl Side {
     }
 }
 
+/// Starts a daemon, and returns as soon as it is ready.
+fn start(sandbox: &Sandbox, options: &[String]) -> Daemon {
+    let http = client();
+    let daemon = sandbox.spawn(sandbox.command("belay").args(["serve", "--repo", "."]).args(options));
+    poll(Duration::from_millis(1), || {
+        let url = format!("{}/readyz", sandbox.read("state/url"));
+        http.get(url).send().is_ok_and(|response| response.status() == 200)
+    });
+    daemon
+}
+
 /// From the start of `git commit` to the first line of the script.
 fn measure_commits(services: usize, rounds: usize) {
     let mut plain = Side::without_record(services);
     let mut recorded = Side::with_record(services);
-    let _plain_daemon = plain.deploy_all(services, &[]);
-    let _recorded_daemon = recorded.deploy_all(services, &[]);
+    let _plain_daemon = plain.adopt_all();
+    let _recorded_daemon = recorded.adopt_all();
 
     // Each push ends before the other side's turn, which would otherwise pay for it.
     let time_side = |side: &mut Side, edit| {
@@ -175,8 +172,8 @@ fn measure_commits(services: usize, rounds: usize) {
 fn measure_pushes(targets: usize) {
     let mut plain = Side::without_record(targets);
     let mut recorded = Side::with_record(targets);
-    let _plain_daemon = plain.deploy_all(targets, &[]);
-    let _recorded_daemon = recorded.deploy_all(targets, &[]);
+    let _plain_daemon = plain.adopt_all();
+    let _recorded_daemon = recorded.adopt_all();
 
     let time_rollout = |side: &mut Side, tag| {
         for service in 0..targets {
@@ -199,24 +196,30 @@ fn measure_pushes(targets: usize) {
     println!("pushes for each of those commits: {pushes:?}");
 }
 
-/// Compares a start on the daemon's own state with one on an empty state folder and the record.
+/// Compares a start on the daemon's own state, without a record, with one on an empty state folder and the record.
 fn measure_rebuild(targets: usize, rounds: usize) {
-    let mut plain = Side::without_record(targets);
-    let mut recorded = Side::with_record(targets);
-    plain.deploy_all(targets, &[]).stop();
-    recorded.deploy_all(targets, &[]).stop();
+    let mut side = Side::with_record(targets);
+    side.deploy_all(targets, &[]).stop();
+    let sandbox = side.sandbox();
+    sandbox.shell_in("", "mv state deployed");
 
-    let time_start = |side: &Side| {
+    let time_start = |options: &[String]| {
+        // What earlier rounds wrote would otherwise be flushed during this one.
+        sandbox.shell("sync");
         let mut daemon = None;
-        let elapsed = time(|| daemon = Some(side.start(&[])));
-        let status = side.sandbox().json(&["status"]);
+        let elapsed = time(|| daemon = Some(start(sandbox, options)));
+        let status = sandbox.json(&["status"]);
         assert_eq!(list(&status["targets"]).iter().filter(|target| target["state"] == "live").count(), targets);
         daemon.unwrap().stop();
         elapsed
     };
     compare(&format!("{targets} targets, an ordinary start and a rebuild"), rounds, |_| {
-        fs::remove_dir_all(recorded.sandbox().path("state")).unwrap();
-        Round { baseline: time_start(&plain), subject: time_start(&recorded) }
+        sandbox.shell_in("", "mv deployed state");
+        let baseline = time_start(&[]);
+        sandbox.shell_in("", "mv state deployed");
+        let subject = time_start(&side.options);
+        sandbox.shell_in("", "rm -r state");
+        Round { baseline, subject }
     });
 }
 
