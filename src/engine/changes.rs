@@ -14,6 +14,8 @@ pub struct Changes {
     /// Runs whose progress has changed.
     pub runs: BTreeSet<RunId>,
     pub jobs: BTreeSet<JobId>,
+    /// The records of those jobs that have changed, in the stages whose records are stored apart.
+    pub records: Vec<(JobId, StepRef)>,
     /// Runs that have left the state, as they ended.
     pub ended: BTreeMap<RunId, Run>,
     pub targets: BTreeSet<TargetId>,

@@ -67,6 +67,7 @@ pub use state::State;
 pub use steps::failure_message::FailureMessage;
 pub use steps::interventions::Choice;
 pub use steps::launch::{Launch, LaunchRelease, Report, StageContext};
+pub use steps::records::Records;
 pub use steps::stalls::Stall;
 pub use steps::step_run::{Awaits, Shape, StepRun, StepStatus};
 pub use steps::verification::{Verified, why_inconclusive};

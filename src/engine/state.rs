@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::snapshot::RefName;
 use crate::base::time::Time;
 use crate::engine::dispatch::EventContext;
 use crate::engine::ledger::renames;
 use crate::engine::scheduler::advance;
 use crate::engine::scheduler::agenda::Agenda;
 use crate::engine::{
-    Awaits, Changes, Command, Event, Job, JobId, Launch, Ledger, LostRuns, Run, RunId, StageStatus, StepRun,
+    Awaits, Changes, Command, Event, Job, JobId, Launch, Ledger, LostRuns, Run, RunId, StageStatus, StepRef, StepRun,
     WorkspaceId, dispatch,
 };
 
@@ -107,7 +108,7 @@ impl State {
     ///
     /// Waiting for a person, a freeze or a long outage does not count.
     pub fn is_busy(&self) -> bool {
-        self.ledger.running() > 0 || self.records().any(moves_by_itself)
+        self.ledger.running() > 0 || self.open_records().any(moves_by_itself)
     }
 
     /// Lists the jobs of unfinished runs, oldest run first.
@@ -115,9 +116,24 @@ impl State {
         self.runs.values().flat_map(Run::jobs_with_ids)
     }
 
+    /// Lists a pipeline's unfinished runs from one ref, oldest first.
+    pub fn runs_of<'a>(&'a self, pipeline: &str, git_ref: &RefName) -> impl DoubleEndedIterator<Item = &'a Run> {
+        let runs = self.agenda.runs_of(pipeline).map(|id| &self.runs[&id]);
+        runs.filter(move |run| run.origin.git_ref == *git_ref)
+    }
+
     /// Returns what has changed since the last call.
     pub fn take_changes(&mut self) -> Changes {
-        self.ledger.take_changes()
+        let mut changes = self.ledger.take_changes();
+        for id in &changes.jobs {
+            let Some(run) = self.runs.get_mut(&id.run).or(changes.ended.get_mut(&id.run)) else { continue };
+            for (position, stage) in run.jobs[id.index].stages.iter_mut().enumerate() {
+                for index in stage.steps.take_unsaved() {
+                    changes.records.push((*id, StepRef { stage: position, index }));
+                }
+            }
+        }
+        changes
     }
 
     /// Adds to the authors of the changes behind a run's approval `key`, who may not give it themselves. Returns
@@ -150,8 +166,8 @@ impl State {
         self.jobs().filter(|(_, job)| is_wanted(job)).map(|(id, _)| id).collect()
     }
 
-    fn records(&self) -> impl Iterator<Item = &StepRun> {
-        self.jobs().flat_map(|(_, job)| job.records()).map(|(_, record)| record)
+    fn open_records(&self) -> impl Iterator<Item = &StepRun> {
+        self.jobs().flat_map(|(_, job)| job.open_records()).map(|(_, record)| record)
     }
 }
 

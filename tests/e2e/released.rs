@@ -93,3 +93,20 @@ fn a_released_state_opens_whole_redeploys_nothing_and_carries_on() {
         assert_eq!(sandbox.json(&["history", "api", "--state", "../restored"])[0]["version"], "3");
     }
 }
+
+#[test]
+fn a_released_state_is_read_and_backed_up_before_a_daemon_has_upgraded_it() {
+    for version in versions() {
+        let sandbox = Sandbox::empty();
+        unpack(&sandbox, &version);
+        let recorded: Value = std::fs::read_to_string(version.join("answers.json")).unwrap().parse().unwrap();
+        let runs = sandbox.json(&["runs"]);
+        assert_eq!(losses("", &recorded["runs"], &runs), [""; 0]);
+
+        sandbox.shell_in("", "belay backup - | belay restore - --state restored");
+        for run in list(&runs) {
+            let id = run["id"].to_string();
+            assert_eq!(sandbox.json(&["show", &id, "--state", "../restored"]), sandbox.json(&["show", &id]));
+        }
+    }
+}

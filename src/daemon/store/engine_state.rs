@@ -131,6 +131,11 @@ impl<'a> EngineStateTables<'a> {
                 self.runs.save_job(*id, job)?;
             }
         }
+        for (id, at) in &changes.records {
+            if let Some(run) = find_run(state, changes, id.run) {
+                self.runs.save_record(*id, *at, run.jobs[id.index].record(*at))?;
+            }
+        }
         Ok(())
     }
 
@@ -194,7 +199,7 @@ impl EngineStateTables<'_> {
         self.runs.delete(run.id)?;
         self.runs.insert(run)?;
         for (id, job) in run.jobs_with_ids() {
-            self.runs.save_job(id, job)?;
+            self.runs.put_job(id, job)?;
         }
         Ok(())
     }

@@ -77,9 +77,7 @@ impl Store {
     pub fn open_for_reading(path: &Path) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let store = Self::new(Connection::open_with_flags(path, flags)?)?;
-        if schema::version(&store.sql, path)? < schema::LATEST_VERSION {
-            return Err(StoreError::Older(path.into()));
-        }
+        schema::adapt_for_reading(&store.sql, path)?;
         Ok(store)
     }
 

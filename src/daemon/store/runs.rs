@@ -1,4 +1,4 @@
-//! Runs, with their graphs and jobs.
+//! Runs, with their graphs, their jobs, and the records of those jobs' steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use rusqlite::Row;
 use super::Result;
 use super::sql::{Json, Sql, json_column, read_id, read_target, signed, target_parameters};
 use crate::base::time::Time;
-use crate::engine::{Job, JobId, Origin, Run, RunId, RunProgress, RunStatus};
+use crate::engine::{Job, JobId, Origin, Records, Run, RunId, RunProgress, RunStatus, StepRef, StepRun};
 use crate::model::catalog::TargetId;
 
 const SELECT_SUMMARY: &str = "SELECT id, status, origin, progress FROM runs";
@@ -34,7 +34,15 @@ impl RunTables<'_> {
     pub fn get(&self, id: RunId) -> Result<Option<Run>> {
         let Some(RunSummary { origin, progress, .. }) = self.summary(id)? else { return Ok(None) };
         let nodes = self.sql.json("SELECT data FROM graphs WHERE run = ?", [signed(id)])?.unwrap_or_default();
-        let jobs = self.sql.json_rows("SELECT data FROM jobs WHERE run = ? ORDER BY position", [signed(id)])?;
+        let mut jobs = self.sql.json_rows("SELECT data FROM jobs WHERE run = ? ORDER BY position", [signed(id)])?;
+        let query = "SELECT DISTINCT job FROM step_records WHERE run = ?";
+        let with_records_apart: Vec<u64> = self.sql.rows(query, [signed(id)], read_id)?;
+        for index in with_records_apart {
+            let index = index as usize;
+            if let Some(job) = jobs.get_mut(index) {
+                self.add_records(JobId { run: id, index }, job)?;
+            }
+        }
         Ok(Some(Run { id, origin, nodes, jobs, progress }))
     }
 
@@ -73,12 +81,31 @@ impl RunTables<'_> {
 
     /// Returns the newest job on a target, with its run's id.
     pub fn last_job(&self, target: &TargetId) -> Result<Option<(RunId, Job)>> {
-        let query = "SELECT run, data FROM jobs
+        let query = "SELECT run, position, data FROM jobs
                      WHERE service = ? AND environment = ? AND infrastructure = ? ORDER BY run DESC LIMIT 1";
-        self.sql.row(query, target_parameters(target), |row| Ok((read_id(row)?, json_column(row, 1)?)))
+        let found = self.sql.row(query, target_parameters(target), |row| {
+            let id = JobId { run: read_id(row)?, index: row.get::<_, i64>(1)? as usize };
+            Ok((id, json_column(row, 2)?))
+        })?;
+        let Some((id, mut job)) = found else { return Ok(None) };
+        self.add_records(id, &mut job)?;
+        Ok(Some((id.run, job)))
+    }
+
+    /// Gives a job that has been read from its row the records that are stored apart.
+    fn add_records(&self, id: JobId, job: &mut Job) -> Result<()> {
+        let query = "SELECT data FROM step_records WHERE run = ? AND job = ? AND stage = ? ORDER BY position";
+        for (position, stage) in job.stages.iter_mut().enumerate() {
+            if stage.steps.is_empty() {
+                let key = (signed(id.run), signed(id.index), signed(position));
+                stage.steps = self.sql.rows(query, key, |row| json_column::<StepRun>(row, 0))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn delete(&self, id: RunId) -> Result<()> {
+        self.sql.execute("DELETE FROM step_records WHERE run = ?", [signed(id)])?;
         self.sql.execute("DELETE FROM jobs WHERE run = ?", [signed(id)])?;
         self.sql.execute("DELETE FROM graphs WHERE run = ?", [signed(id)])?;
         self.sql.execute("DELETE FROM runs WHERE id = ?", [signed(id)])
@@ -117,7 +144,29 @@ impl RunTables<'_> {
         )
     }
 
+    /// Writes a job without the records that are stored apart. [`Self::save_record`] writes those that have changed.
     pub(super) fn save_job(&self, id: JobId, job: &Job) -> Result<()> {
+        if !job.stages.iter().any(|stage| stage.steps.are_stored_apart()) {
+            return self.put_job(id, job);
+        }
+        let mut rest = job.clone();
+        for stage in &mut rest.stages {
+            if stage.steps.are_stored_apart() {
+                stage.steps = Records::default();
+            }
+        }
+        self.put_job(id, &rest)
+    }
+
+    pub(super) fn save_record(&self, id: JobId, at: StepRef, record: &StepRun) -> Result<()> {
+        self.sql.execute(
+            "INSERT INTO step_records VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+            (signed(id.run), signed(id.index), signed(at.stage), signed(at.index), Json(record)),
+        )
+    }
+
+    /// Writes a job's row, with every record that the job has.
+    pub(super) fn put_job(&self, id: JobId, job: &Job) -> Result<()> {
         let target = job.work.target.as_ref();
         let service = target.map(|target| &target.service);
         let environment = target.map(|target| &target.environment);

@@ -6,7 +6,7 @@ use super::sql::Sql;
 use super::{Result, StoreError};
 
 /// The statements that take the schema from each version to the next. Released ones never change.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("step_records.sql")];
 pub(super) const LATEST_VERSION: usize = MIGRATIONS.len();
 /// Tells belay's file from any other SQLite file.
 const APPLICATION_ID: i64 = 0x6265_6c61;
@@ -24,6 +24,19 @@ pub(super) fn version(sql: &Sql, path: &Path) -> Result<usize> {
         }
     }
     Ok(found.max(0) as usize)
+}
+
+/// Lets a connection that may not write read an earlier schema, so that `belay status` and `belay backup` work before
+/// the daemon has been upgraded.
+pub(super) fn adapt_for_reading(sql: &Sql, path: &Path) -> Result<()> {
+    match version(sql, path)? {
+        LATEST_VERSION => Ok(()),
+        // Every record is in its job's row. The stand-in is in memory, and no copy of the file has it.
+        1 => sql.execute_batch(
+            "PRAGMA temp_store = MEMORY; CREATE TEMP TABLE step_records (run, job, stage, position, data)",
+        ),
+        _ => Err(StoreError::Older(path.into())),
+    }
 }
 
 /// Applies the migrations after `current_version`, each in a transaction of its own.

@@ -11,7 +11,7 @@ use crate::base::time::{Period, Time};
 use crate::engine::jobs::failure::{Failure, GroupRetry};
 use crate::engine::rollback::undoing::Undo;
 use crate::engine::{
-    Hold, JobId, Outcome, Phase, Promotion, Release, ReleaseId, Role, RunId, StageRun, StageStatus, Stall, StepRun,
+    Hold, JobId, Outcome, Phase, Promotion, Records, Release, ReleaseId, Role, RunId, StageRun, StageStatus, Stall,
     Wait, Work,
 };
 use crate::model::catalog::TargetId;
@@ -100,7 +100,7 @@ struct StageRunFormat {
     #[serde(rename = "follows_failure")]
     follows_failure: bool,
     #[serde(rename = "steps")]
-    steps: Vec<StepRun>,
+    steps: Records,
 }
 stored_as!(StageRun, StageRunFormat);
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::base::stored::stored_as;
 use crate::base::time::Time;
@@ -10,7 +10,7 @@ use crate::engine::jobs::failure::Failure;
 use crate::engine::scheduler::successor::Successor;
 use crate::engine::steps::outages::Outage;
 use crate::engine::steps::step_run::Stop;
-use crate::engine::{Awaits, JobId, LateHealth, Shape, Stall, StepRun, StepStatus};
+use crate::engine::{Awaits, JobId, LateHealth, Records, Shape, Stall, StepRun, StepStatus};
 use crate::model::entities::iterations::Iterations;
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +70,18 @@ struct StepRunFormat {
     message: Option<String>,
 }
 stored_as!(StepRun, StepRunFormat);
+
+impl Serialize for Records {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Records {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Vec::<StepRun>::deserialize(deserializer)?.into_iter().collect())
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Shape")]
@@ -161,7 +173,7 @@ struct SuccessorFormat {
 }
 stored_as!(Successor, SuccessorFormat);
 
-/// A job is stored whole at each change, and may have thousands of these.
+/// A job may have thousands of records.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

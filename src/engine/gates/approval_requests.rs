@@ -75,7 +75,7 @@ pub fn run_step(
     }
 
     let answer = ask(context, key.clone(), request);
-    context.job.stages[at.stage].steps[at.index].deadline =
+    context.job.stages[at.stage].steps.edit(at.index).deadline =
         context.run.approvals.get(&key).and_then(Approval::deadline);
     answer
 }

@@ -50,7 +50,7 @@ impl<'a> JobContext<'a> {
     /// Returns a record for changing, and has the job stored.
     pub fn record_mut(&mut self, at: StepRef) -> &mut StepRun {
         self.touch();
-        &mut self.job.stages[at.stage].steps[at.index]
+        self.job.stages[at.stage].steps.edit(at.index)
     }
 
     /// Notes something for notifications to tell of.

@@ -103,7 +103,7 @@ pub fn restart(context: &mut JobContext, at: StepRef) {
     let stage = &mut context.job.stages[at.stage];
     let frames: Vec<usize> = stage.around(at.index).skip(1).collect();
     for index in frames {
-        stage.steps[index].started = now;
+        stage.steps.edit(index).started = now;
     }
     if stage.started.is_some() {
         stage.started = now;

@@ -168,10 +168,9 @@ fn abandon_stages(job: &mut Job, now: Time) {
         if matches!(stage.status, StageStatus::Pending | StageStatus::Running) {
             stage.status = StageStatus::NotRun;
         }
-        for record in &mut stage.steps {
-            if record.is_open() {
-                record.end(StepStatus::Cancelled, now);
-            }
+        let open: Vec<usize> = stage.steps.open_from(0).map(|(index, _)| index).collect();
+        for index in open {
+            stage.steps.edit(index).end(StepStatus::Cancelled, now);
         }
     }
     job.waiting = None;

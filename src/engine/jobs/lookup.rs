@@ -89,9 +89,17 @@ impl Job {
         self.current().into_iter().flat_map(|stage| self.records_of(stage))
     }
 
+    /// Lists those of them that have yet to end.
+    pub fn open_records(&self) -> impl Iterator<Item = (StepRef, &StepRun)> {
+        self.current().into_iter().flat_map(|stage| {
+            let open = self.stages[stage].steps.open_from(0);
+            open.map(move |(index, record)| (StepRef { stage, index }, record))
+        })
+    }
+
     /// Lists the records of the steps that a runner has, and has yet to report on.
     pub fn attempts(&self) -> impl Iterator<Item = (StepRef, &StepRun)> {
-        self.records().filter(|(_, record)| record.is_attempt())
+        self.open_records().filter(|(_, record)| record.is_attempt())
     }
 
     /// Returns the step that a record is of, as it is written.

@@ -24,7 +24,7 @@ impl Job {
 
     /// Lists the inputs that the job's steps wait for a person to give.
     pub fn awaited_inputs(&self) -> impl Iterator<Item = &String> {
-        let awaited = self.records().filter_map(|(_, record)| match &record.awaits {
+        let awaited = self.open_records().filter_map(|(_, record)| match &record.awaits {
             Some(Awaits::Inputs(names)) => Some(names),
             _ => None,
         });
@@ -48,7 +48,7 @@ impl Job {
 
     /// Returns the outage that a step is waiting out.
     pub fn outage(&self) -> Option<&Outage> {
-        self.records().find_map(|(_, record)| record.awaited_outage())
+        self.open_records().find_map(|(_, record)| record.awaited_outage())
     }
 
     /// Tells whether an outage has kept it from changing anything so far.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
-use crate::engine::{StepRun, StepStatus};
+use crate::engine::Records;
 use crate::model::entities::iterations::Iterations;
 use crate::model::entities::{Stage, Step};
 
@@ -22,8 +22,8 @@ pub struct StageRun {
     pub limit: Option<Time>,
     /// Whether it runs although something before it has failed. Its `if` sees that as `failure()`.
     pub follows_failure: bool,
-    /// Every try at a step that has been reached, in order. Its place here names its attempt.
-    pub steps: Vec<StepRun>,
+    /// A record's place here names its attempt.
+    pub steps: Records,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -86,7 +86,7 @@ impl StageRun {
             started: None,
             limit: None,
             follows_failure: role == Role::Finally,
-            steps: Vec::new(),
+            steps: Records::default(),
         }
     }
 
@@ -104,12 +104,6 @@ impl StageRun {
         (frame..self.steps.len()).filter(|index| self.around(*index).any(|at| at == frame)).collect()
     }
 
-    /// Lists the latest try at each thing in a group or loop, or with `None` at the top of the stage.
-    pub(crate) fn children(&self, parent: Option<usize>) -> impl Iterator<Item = &StepRun> {
-        let later = self.steps.iter().skip(parent.map_or(0, |index| index + 1));
-        later.filter(move |record| record.parent == parent && record.status != StepStatus::Retried)
-    }
-
     /// For a record that is an iteration, returns all of its loop's iterations, and which one it is.
     pub(crate) fn iteration_of(&self, index: usize) -> Option<(&Iterations, usize)> {
         let record = &self.steps[index];
@@ -120,7 +114,9 @@ impl StageRun {
     pub(crate) fn mark_started(&mut self, index: usize, now: Time) {
         let mut next = Some(index);
         while let Some(index) = next {
-            self.steps[index].started.get_or_insert(now);
+            if self.steps[index].started.is_none() {
+                self.steps.edit(index).started = Some(now);
+            }
             next = self.steps[index].parent;
         }
     }

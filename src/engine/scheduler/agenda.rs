@@ -24,6 +24,7 @@ pub struct Agenda {
     runs: BTreeMap<RunId, RunAgenda>,
     /// The runs that may have a job awake.
     awake_runs: BTreeSet<RunId>,
+    runs_by_pipeline: BTreeMap<String, BTreeSet<RunId>>,
     targets: TargetIndex,
     timers: Timers,
     /// The jobs with an attempt that has been asked to give way.
@@ -45,6 +46,7 @@ impl Agenda {
     pub fn add_run(&mut self, run: &Run) {
         self.runs.insert(run.id, RunAgenda::new(run));
         self.awake_runs.insert(run.id);
+        self.runs_by_pipeline.entry(run.origin.pipeline.clone()).or_default().insert(run.id);
         self.targets.add_run(run);
         for (id, job) in run.jobs_with_ids() {
             self.timers.update(id, job);
@@ -58,6 +60,12 @@ impl Agenda {
         self.runs.remove(&run.id);
         self.awake_runs.remove(&run.id);
         self.targets.remove_run(run);
+        if let Some(runs) = self.runs_by_pipeline.get_mut(&run.origin.pipeline) {
+            runs.remove(&run.id);
+            if runs.is_empty() {
+                self.runs_by_pipeline.remove(&run.origin.pipeline);
+            }
+        }
     }
 
     /// Returns the part for an unfinished run. Panics if there is none.
@@ -69,6 +77,10 @@ impl Agenda {
     pub fn run_mut(&mut self, id: RunId) -> &mut RunAgenda {
         self.awake_runs.insert(id);
         self.runs.get_mut(&id).expect("every unfinished run is on the agenda")
+    }
+
+    pub fn runs_of(&self, pipeline: &str) -> impl DoubleEndedIterator<Item = RunId> + use<'_> {
+        self.runs_by_pipeline.get(pipeline).into_iter().flatten().copied()
     }
 
     pub fn timers(&self) -> &Timers {

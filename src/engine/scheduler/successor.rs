@@ -110,7 +110,7 @@ pub fn lone_rollout(job: &Job) -> Option<StepRef> {
     if job.records().any(|(_, record)| record.status == StepStatus::Failed) {
         return None;
     }
-    let mut open = job.records().filter(|(_, record)| record.is_open() && !record.is_frame());
+    let mut open = job.open_records().filter(|(_, record)| !record.is_frame());
     let (at, record) = open.next()?;
     let is_rollout = job.role(at) == Role::Deploy
         && record.is_attempt()

@@ -23,7 +23,7 @@ impl Timers {
 
     /// Notes the first deadline of a job's steps, or of its wait.
     pub fn update(&mut self, id: JobId, job: &Job) {
-        let of_steps = job.records().filter_map(|(_, record)| record.due());
+        let of_steps = job.open_records().filter_map(|(_, record)| record.due());
         let deadline = of_steps.chain(job.waiting.as_ref().and_then(Wait::until)).min();
         if self.by_job.get(&id).copied() == deadline {
             return;

@@ -100,7 +100,7 @@ fn place(view: JobView, at: StepRef, step: &Step) -> Result<Placement, Failure> 
 /// Exclusive steps share what is recorded of their target, so they run one at a time.
 fn waits_for_exclusive_step(job: &Job, step: &Step) -> bool {
     occupies(step, Occupancy::Exclusive)
-        && job.records().any(|(other, record)| {
+        && job.open_records().any(|(other, record)| {
             let is_under_way =
                 record.is_attempt() || matches!(record.awaits, Some(Awaits::Confirmation | Awaits::Outage));
             is_under_way && occupies(job.step(other), Occupancy::Exclusive)

@@ -86,20 +86,15 @@ fn choose_next(view: JobView, at: StepRef, pace: Pace) -> Next {
     let stage = &view.job.stages[at.stage];
     let record = view.job.record(at);
     let condition = view.job.step(at).strategy.as_ref().and_then(|strategy| strategy.condition());
-    let mut begun = 0;
-    let mut busy = 0;
-    let mut last = None;
-    for iteration in stage.children(Some(at.index)) {
-        begun += 1;
-        busy += usize::from(!iteration.lets_go_on());
-        last = Some(iteration);
-    }
+    let begun = stage.steps.iterations_begun(at.index);
+    let later_records = || stage.steps.open_from(at.index + 1).map(|(_, later)| later);
+    let busy = later_records().filter(|later| later.parent == Some(at.index) && !later.lets_go_on()).count();
     let count = record.iterations.as_ref().map_or(0, |all| all.count);
     let is_over = begun >= count || record.stopping.is_some();
     let most_at_once = if condition.is_some() { 1 } else { pace.max_parallel.unwrap_or(usize::MAX) };
     // While any later record has yet to start, as when it waits for a slot, another iteration would only wait too.
     // Holding it back keeps a large loop from making all its records at once.
-    let is_queued = || stage.steps[at.index + 1..].iter().any(|later| later.status == StepStatus::Pending);
+    let is_queued = || later_records().any(|later| later.status == StepStatus::Pending);
     if busy > 0 && (is_over || busy >= most_at_once || is_queued()) {
         return Next::Wait;
     }
@@ -112,6 +107,7 @@ fn choose_next(view: JobView, at: StepRef, pace: Pace) -> Next {
         };
     };
     // Only its last iteration speaks for a `while`.
+    let last = stage.steps.children(Some(at.index)).next_back();
     let failure = last.filter(|last| last.status == StepStatus::Failed).and_then(|last| last.failure.clone());
     let last = last.map(|last| last.status);
     if is_over {
@@ -167,9 +163,7 @@ fn while_holds(
 fn begin_iteration(context: &mut JobContext, of_loop: StepRef, iteration: usize) {
     let path = context.job.record(of_loop).path.clone();
     let record = StepRun::new(context.job.step(of_loop), path, Some(of_loop.index), Some(iteration));
-    let records = &mut context.job.stages[of_loop.stage].steps;
-    let at = of_loop.with_index(records.len());
-    records.push(record);
+    let at = of_loop.with_index(context.job.stages[of_loop.stage].steps.push(record));
 
     let view = context.view();
     let mut label = None;

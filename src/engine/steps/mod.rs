@@ -16,6 +16,7 @@ pub(super) mod launching;
 pub(super) mod loops;
 pub(super) mod outages;
 pub(super) mod published;
+pub(super) mod records;
 pub(super) mod reports;
 pub(super) mod stalls;
 pub(super) mod start;

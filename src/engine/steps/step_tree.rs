@@ -25,11 +25,12 @@ pub enum Progress {
 /// stage has to end with it.
 pub fn sweep(context: &mut JobContext, position: usize) -> Result<Progress, Failure> {
     let mut progress = move_list(context, position, None)?;
-    let mut at = StepRef { stage: position, index: 0 };
+    context.job.stages[position].steps.tidy();
+    let mut next = 0;
     // Records are added on the way, and the stage may end.
-    while let Some(record) = context.job.stages[position].steps.get(at.index)
-        && context.job.current() == Some(position)
-    {
+    while context.job.current() == Some(position) {
+        let Some((index, record)) = context.job.stages[position].steps.open_from(next).next() else { break };
+        let at = StepRef { stage: position, index };
         let of_record = match (record.status, record.shape) {
             (StepStatus::Pending, _) => start::start(context, at)?,
             (StepStatus::Waiting, _) => waiting::look_again(context, at)?,
@@ -38,7 +39,7 @@ pub fn sweep(context: &mut JobContext, position: usize) -> Result<Progress, Fail
             _ => Progress::None,
         };
         progress = progress.max(of_record);
-        at.index += 1;
+        next = index + 1;
     }
     Ok(progress)
 }
@@ -68,7 +69,7 @@ fn list_state(job: &Job, position: usize, group: Option<usize>) -> ListState {
         }
     }
     let mut latest = vec![None; steps.len()];
-    for record in stage.children(group) {
+    for record in stage.steps.children(group) {
         latest[record.path[path.len()]] = Some(record);
     }
     let busy = latest.iter().flatten().filter(|record| !record.lets_go_on()).count();
@@ -112,7 +113,9 @@ fn move_list(context: &mut JobContext, position: usize, group: Option<usize>) ->
         return Ok(Progress::Moved);
     }
     if !list.ready.is_empty() {
-        context.job.stages[position].steps.extend(list.ready);
+        for record in list.ready {
+            context.job.stages[position].steps.push(record);
+        }
         return Ok(Progress::Moved);
     }
     if list.busy > 0 {
@@ -134,7 +137,7 @@ pub fn fail_fast(context: &mut JobContext, frame: StepRef, pace: Pace) -> bool {
     if !pace.fail_fast || stage.steps[frame.index].stopping.is_some() {
         return false;
     }
-    if !stage.children(Some(frame.index)).any(|record| record.status == StepStatus::Failed) {
+    if !stage.steps.has_failed_child(frame.index) {
         return false;
     }
     for index in stage.within(frame.index) {
@@ -149,7 +152,7 @@ pub fn fail_fast(context: &mut JobContext, frame: StepRef, pace: Pace) -> bool {
 /// was cleaning up after a failure. Then a rule that forbids a rollback goes before the default, and last the earliest
 /// wins.
 pub fn weightiest_failure(stage: &StageRun, parent: Option<usize>) -> Option<Box<Failure>> {
-    let failed = stage.children(parent).filter(|record| record.status == StepStatus::Failed);
+    let failed = stage.steps.children(parent).filter(|record| record.status == StepStatus::Failed);
     let weightiest = failed.min_by_key(|record| {
         let decision = record.failure.as_ref().and_then(|failure| failure.decision);
         (
@@ -180,7 +183,7 @@ pub fn end_frame(context: &mut JobContext, frame: StepRef, failure: Option<Box<F
         StepStatus::Failed
     } else if stage.steps[frame.index].stopping.is_some() {
         StepStatus::Cancelled
-    } else if stage.children(Some(frame.index)).all(|record| record.status == StepStatus::Skipped) {
+    } else if stage.steps.children(Some(frame.index)).all(|record| record.status == StepStatus::Skipped) {
         StepStatus::Skipped
     } else {
         StepStatus::Succeeded

@@ -39,9 +39,7 @@ pub fn repeat(context: &mut JobContext, at: StepRef, rule: Option<String>, pause
         *new.spent.entry(rule).or_default() += 1;
     }
     new.wait(Awaits::Start, Some(now.plus(pause)));
-    let records = &mut context.job.stages[at.stage].steps;
-    records.push(new);
-    at.with_index(records.len() - 1)
+    at.with_index(context.job.stages[at.stage].steps.push(new))
 }
 
 /// Tells an attempt to stop, and leaves its report to decide what follows. A step that is pending or waiting ends at
@@ -68,7 +66,7 @@ pub fn stop(context: &mut JobContext, at: StepRef, why: Stop) {
 
 /// Stops every open record of the stage under way.
 pub fn stop_all(context: &mut JobContext, why: Stop) {
-    let open: Vec<StepRef> = context.job.records().filter(|(_, record)| record.is_open()).map(|(at, _)| at).collect();
+    let open: Vec<StepRef> = context.job.open_records().map(|(at, _)| at).collect();
     for at in open {
         stop(context, at, why.clone());
     }

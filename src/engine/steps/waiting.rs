@@ -91,7 +91,7 @@ fn run_approval_or_policy(context: &mut JobContext, at: StepRef) -> Result<Progr
         }
         Ok(None) => {
             // This avoids `record_mut`, which would have the job stored again with every pass.
-            let record = &mut context.job.stages[at.stage].steps[at.index];
+            let record = context.job.stages[at.stage].steps.edit(at.index);
             record.deadline = record.deadline.into_iter().chain(limit).min();
             return Ok(Progress::None);
         }
