@@ -7,9 +7,9 @@ use super::promotion::{Demand, Outlook};
 use super::{Assessment, Context, Leniency, Promoter, PromotionAgenda, TargetStatus};
 use crate::base::snapshot::{RefName, short};
 use crate::base::time::Time;
-use crate::engine::{Command, Event, JobId, Mark, MarkKey, Origin, Pins, Proposal, Run, State, Trigger};
+use crate::engine::{Command, Event, JobId, Mark, MarkKey, Origin, Pins, Proposal, State, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Plan, PlanJob, Revision};
+use crate::model::plan::{Fingerprint, Plan, PlanJob, Revision};
 
 /// Withdraws waiting work that the tip no longer asks for, and starts a run for whatever is owed.
 ///
@@ -62,12 +62,19 @@ fn stale_jobs(state: &State, git_ref: &RefName, tip: &Revision) -> Vec<JobId> {
         if !is_earlier_push(&run.origin, git_ref, tip) {
             continue;
         }
-        let planned: &[PlanJob] = match tip.plans.get(&run.origin.pipeline) {
+        let plan = match tip.plans.get(&run.origin.pipeline) {
             Some(Err(_)) => continue,
-            Some(Ok(plan)) if plan.on_push => &plan.jobs,
-            _ => &[],
+            Some(Ok(plan)) if plan.on_push => Some(plan),
+            _ => None,
         };
-        stale.extend(jobs_no_longer_planned(run, planned));
+        for (id, job) in run.jobs_with_ids() {
+            if let Some(target) = &job.work.target
+                && job.can_be_superseded()
+                && !plan.is_some_and(|plan| is_still_planned(plan, target, job.work.fingerprint))
+            {
+                stale.push(id);
+            }
+        }
     }
     stale
 }
@@ -81,34 +88,14 @@ fn is_earlier_push(origin: &Origin, git_ref: &RefName, tip: &Revision) -> bool {
         && (origin.commit.id != tip.commit.id || origin.commit.tree != tip.commit.tree)
 }
 
-/// Lists a run's waiting jobs whose target the `planned` jobs lack, or have at another fingerprint.
-fn jobs_no_longer_planned(run: &Run, planned: &[PlanJob]) -> Vec<JobId> {
-    let mut fingerprints = HashMap::new();
-    let mut broken = Vec::new();
-    for job in planned {
-        let Some(target) = &job.target else { continue };
-        if let Ok(content) = &job.content {
-            fingerprints.insert(target, content.fingerprint);
-        } else {
-            broken.push(target);
-        }
+/// Tells whether a plan has a target at this fingerprint, or may have it among its broken ones.
+fn is_still_planned(plan: &Plan, target: &TargetId, fingerprint: Fingerprint) -> bool {
+    if let Some(PlanJob { content: Ok(content), .. }) = plan.job_for(target) {
+        return content.fingerprint == fingerprint;
     }
-
-    let mut stale = Vec::new();
-    for (id, job) in run.jobs_with_ids().filter(|(_, job)| job.can_be_superseded()) {
-        let Some(target) = &job.work.target else { continue };
-        let is_still_planned = match fingerprints.get(target) {
-            Some(fingerprint) => *fingerprint == job.work.fingerprint,
-            // The infrastructure of a broken target may be unknown, so it is not compared.
-            None => {
-                broken.iter().any(|other| other.service == target.service && other.environment == target.environment)
-            }
-        };
-        if !is_still_planned {
-            stale.push(id);
-        }
-    }
-    stale
+    // The infrastructure of a broken target may be unknown, so it is not compared.
+    let mut broken = plan.jobs.iter().filter(|job| job.content.is_err()).flat_map(|job| &job.target);
+    broken.any(|other| other.service == target.service && other.environment == target.environment)
 }
 
 /// Finds the promotions to start now, among those that are awake. Under `on: push`, a promotion is owed as soon as a
@@ -142,8 +129,7 @@ pub fn has_fired(state: &State, git_ref: &RefName, plan: &Plan) -> bool {
     let Some(fingerprint) = plan.fingerprint else { return false };
     let key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };
     let mark = state.ledger.marks.get(&key);
-    let unfinished_run =
-        state.runs.values().rev().find(|run| run.origin.mark_key(None) == key && run.origin.retry_of.is_none());
+    let unfinished_run = state.runs_of(plan.id(), git_ref).rfind(|run| run.origin.retry_of.is_none());
     let last_fired = match unfinished_run {
         Some(run) if mark.is_none_or(|mark| mark.age < run.id) => run.origin.fingerprint,
         _ => mark.map(|mark| mark.fingerprint),

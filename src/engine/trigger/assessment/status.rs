@@ -103,8 +103,8 @@ impl<'a> UnfinishedJobs<'a> {
     /// `pipeline_key` names the pipeline and the ref, and no target.
     pub fn of_pipeline(state: &'a State, pipeline_key: &MarkKey) -> Self {
         let mut by_target = HashMap::new();
-        for run in state.runs.values() {
-            if run.origin.trigger.is_maintenance() || run.origin.mark_key(None) != *pipeline_key {
+        for run in state.runs_of(&pipeline_key.pipeline, &pipeline_key.git_ref) {
+            if run.origin.trigger.is_maintenance() {
                 continue;
             }
             for job in run.jobs.iter().filter(|job| job.outcome().is_none()) {
