@@ -6,6 +6,7 @@ mod flow;
 mod gates;
 mod harness;
 mod healing;
+mod large_runs;
 mod late_health;
 mod made_up_kind;
 mod operator;
