@@ -11,6 +11,7 @@ mod offline;
 mod record;
 mod rollback;
 mod shop;
+mod writer;
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/e2e/needs_browser/driver.rs"]
@@ -22,9 +23,10 @@ mod http;
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("latency", latency::run),
     ("fan-out", fan_out::run),
+    ("writer", writer::run),
     ("offline", offline::run),
     ("history", history::run),
     ("record", record::run),
