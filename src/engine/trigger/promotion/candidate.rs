@@ -204,8 +204,12 @@ fn successful_member<'a>(release: &Release, source: &'a Source) -> Result<Member
 /// Checks that belay knows a release to have run, where that matters.
 fn check_adoption(ledger: &Ledger, release: &Release) -> Result<(), Unproved> {
     let target = &release.target;
-    if ledger.looks.contains(target) || ledger.doubt(target).is_some() {
-        return Err(Unproved::for_now(Statement::about(target, "runs").preceded_by("may no longer be what ")));
+    let may_not_run = || Statement::about(target, "runs").preceded_by("may no longer be what ");
+    if ledger.looks.contains(target) {
+        return Err(Unproved::for_now(may_not_run()));
+    }
+    if ledger.doubt(target).is_some() {
+        return Err(Unproved::because(may_not_run()));
     }
     if let Some(defect) = release.defect() {
         return Err(Unproved::because(defect));

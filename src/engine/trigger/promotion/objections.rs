@@ -58,9 +58,7 @@ impl Review<'_> {
             return false;
         }
         let ledger = &self.context.state.ledger;
-        ledger.looks.obstacle(self.target, self.trigger()).is_some()
-            || ledger.looks.contains(self.target)
-            || ledger.doubt(self.target).is_some()
+        ledger.looks.contains(self.target)
             || ledger.has_bars(self.target)
             || self.mark_for_this_release().is_some_and(|mark| mark.hold.is_some())
     }
