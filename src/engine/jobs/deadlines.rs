@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::time::Time;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::{Role, Shape, StepRef};
-use crate::model::entities::{Action, Step};
+use crate::model::entities::{Action, Step, all_of};
 
 /// For a stage that has no `timeout` of its own.
 const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -54,6 +54,11 @@ fn written_for_stage(view: JobView, position: usize) -> Option<Time> {
 /// The default counts anew from the end of each `wait`. Otherwise a long wait would leave the steps after it no time.
 fn default_for_stage(view: JobView, position: usize) -> Time {
     let mut start = view.job.stages[position].started.unwrap_or(view.now);
+    // A long loop has thousands of records, and this is asked for each of its steps.
+    let has_wait = all_of(view.job.step_definitions(position)).any(|step| matches!(step.action, Action::Wait(_)));
+    if !has_wait {
+        return start.plus(DEFAULT_STAGE_TIMEOUT);
+    }
     for (at, record) in view.job.records_of(position) {
         if let Some(ended) = record.ended
             && record.started.is_some()
