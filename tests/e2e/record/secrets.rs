@@ -28,9 +28,15 @@ pipeline:
             echo \"printed-$((40 + 2))\"
             [ ${{ artifacts.primary.tag }} != bad ]";
 
-/// Returns every object of every commit of the record, as text.
+/// Returns every object of every commit of the record, as text. One that is only compressed is unpacked.
 fn all_objects(sandbox: &Sandbox) -> String {
-    in_record(sandbox, "cat-file --batch-all-objects --batch")
+    let list = "cat-file --batch-all-objects --batch-check='%(objectname)'";
+    in_record(sandbox, &format!("{list} | while read id; do git cat-file -p $id | gzip -dcf || true; done"))
+}
+
+/// Lists the encrypted files of every commit of the record.
+fn encrypted_files(sandbox: &Sandbox) -> String {
+    in_record(sandbox, "log --format= --name-only belay/record -- '*.enc'")
 }
 
 /// Deploys, fails, and has a call wait. Returns the daemon, and the secret of a token that it has made.
@@ -63,6 +69,7 @@ fn with_an_age_key_secrets_are_encrypted_and_come_back() {
     let sandbox = with_record(LEAKY);
     let options = ["--secrets-dir", &sandbox.text("secrets"), "--age-key", &sandbox.text("age.key")];
     let (daemon, token) = use_secrets(&sandbox, &options);
+    assert_has(&encrypted_files(&sandbox), "release-1.tar.gz.enc");
     sandbox.take_journal();
     lose_state(&sandbox, daemon);
 
@@ -79,7 +86,7 @@ fn without_an_age_key_nothing_encrypted_is_recorded_either() {
     let options = ["--secrets-dir", &sandbox.text("secrets")];
     let (daemon, token) = use_secrets(&sandbox, &options);
     assert!(!all_objects(&sandbox).contains("AGE ENCRYPTED"));
-    assert_eq!(in_record(&sandbox, "ls-tree -r --name-only belay/record | grep -c 'age$' || true"), "0");
+    assert_eq!(encrypted_files(&sandbox), "");
     let doctor = ["doctor", "--repo", &sandbox.text("repo"), "--record", &sandbox.text("record.git")];
     assert_has(&sandbox.belay(&[&doctor, &options[..]].concat()).ok(), "lacks API tokens");
     lose_state(&sandbox, daemon);
