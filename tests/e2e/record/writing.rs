@@ -107,12 +107,14 @@ fn a_record_that_refuses_pushes_stops_no_deployment_and_is_said_to_be_behind() {
     let _daemon = serve(&sandbox, &["--fresh"]);
     let metrics = || answer(client().get(format!("{}/metrics", sandbox.read("state/url")))).1;
     assert_has(&metrics(), "belay_record_behind 0");
+    assert_has(&metrics(), "belay_record_behind_seconds 0");
 
     fs::write(sandbox.path("protected"), "").unwrap();
     assert_has(&release(&sandbox, "7.4").ok(), "this is not in the record yet");
     assert_has(&sandbox.wait_for_problem("this branch is protected").to_string(), "deployments go on");
     assert_has(&sandbox.belay(&["status"]).ok(), "the record is behind");
     wait_until("the metric", || metrics().contains("belay_record_behind 1"));
+    wait_until("its age", || !metrics().contains("belay_record_behind_seconds 0"));
 
     fs::remove_file(sandbox.path("protected")).unwrap();
     assert!(!sandbox.belay(&["pause", "api", "staging"]).ok().is_empty());
