@@ -31,10 +31,12 @@ pub use adoption::defaults::defaulted_inputs;
 pub use adoption::doubt::{
     Doubt, FirstStart, LookFailure, Looks, awaits_check, look_at_all_deployed, look_at_deployed,
 };
-pub use adoption::evidence::{Adoption, explain_claim, lacks_approval, mark_as_claimed, objection_to_healing};
+pub use adoption::evidence::{
+    Adoption, explain_claim, lacks_approval, mark_as_claimed, objection_to_healing,
+};
 pub use changes::{Changes, JobEvent, Mail};
 pub use event::{Command, Event};
-pub use gates::approvals::{Approval, Vote};
+pub use gates::approvals::{Approval, Vote, WHY_AUTHORS_ARE_HIDDEN};
 pub use ids::{AttemptId, JobId, StepRef, WorkspaceId};
 pub use jobs::job::{Job, Promotion, Work};
 pub use jobs::note::reason_for_rollback;

@@ -36,7 +36,7 @@ pub struct ApprovalView {
     pub may_approve: bool,
     /// Why their approval would not count, while it is pending.
     pub objection: Option<String>,
-    /// Whether `minimum` is one more than the rules say, because Git's history does not show every author.
+    /// Whether `minimum` is one more than the rules say, because belay cannot name everyone behind the change.
     pub has_hidden_authors: bool,
 }
 

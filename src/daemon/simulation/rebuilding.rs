@@ -40,8 +40,8 @@ fn following(in_staging: &str) -> Simulation {
 }
 
 impl Simulation {
-    /// Answers one poll of the registry, and lists the scripts that this leads to.
-    fn list_tags(&mut self, tags: &[&str]) -> String {
+    /// Answers one poll of the registry for the pipeline `follow`, and lists the scripts that this leads to.
+    pub(super) fn list_tags(&mut self, tags: &[&str]) -> String {
         let plan = self.tip().plans["follow"].as_ref().unwrap();
         let spec = plan.pipeline.events.artifacts[0].clone();
         let watch = Watch { pipeline: plan.id().to_owned(), spec, ciphertext: None, ordinal: 0 };
@@ -113,5 +113,7 @@ pipeline:
 
     // Nothing says any more that it was eve who chose 5.
     assert_eq!(approve_as(&mut simulation, "eve"), "");
+    let wait = simulation.state().jobs().find_map(|(_, job)| job.waiting.as_ref()).unwrap().to_string();
+    assert!(wait.contains("the run that gave one of its inputs was lost"), "{wait}");
     assert_eq!(approve_as(&mut simulation, "ann"), "deploy 5");
 }

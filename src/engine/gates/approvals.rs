@@ -12,6 +12,10 @@ use crate::model::entities::Approvers;
 /// Starts the key of an environment's own approval.
 const OF_ENVIRONMENT: &str = "environment ";
 
+/// Tells people why an approval needs one more vote than its rules say.
+pub const WHY_AUTHORS_ARE_HIDDEN: &str = "belay cannot name everyone behind the change: either Git's history here is \
+    too shallow, or the run that gave one of its inputs was lost with the state";
+
 /// Returns the key, in [`RunProgress::approvals`], of the approval that an environment asks for all its deployments.
 pub fn environment_key(environment: &str) -> String {
     format!("{OF_ENVIRONMENT}{environment}")
@@ -32,7 +36,7 @@ pub struct Approval {
     pub votes: Vec<Vote>,
     /// The names and e-mail addresses of those who wrote the changes. `None` until they have been looked for.
     pub authors: Option<BTreeSet<String>>,
-    /// Whether Git's history is too shallow to show every author of the changes.
+    /// Whether `authors` may lack someone, for a reason in [`WHY_AUTHORS_ARE_HIDDEN`].
     pub has_hidden_authors: bool,
 }
 
@@ -96,7 +100,7 @@ fn is_named_after(voter: &str, author: &str) -> bool {
 impl RunProgress {
     /// Returns how many people must give the approval `key` under these rules.
     ///
-    /// If Git's history hides some authors, any voter might be one of them, so one more vote is needed.
+    /// If some authors are hidden, any voter might be one of them, so one more vote is needed.
     pub fn votes_needed(&self, key: &str, approvers: &Approvers) -> usize {
         match self.approvals.get(key) {
             // No number of votes is enough until the authors are known.

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::base::calendar::Zone;
 use crate::base::time::Time;
-use crate::engine::Stall;
+use crate::engine::{Stall, WHY_AUTHORS_ARE_HIDDEN};
 
 /// Why a job that could go on does not.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,11 +59,9 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Approval { has_hidden_authors: false, .. } => write!(f, "an approval"),
-            Self::Approval { has_hidden_authors: true, .. } => write!(
-                f,
-                "an approval, with one more vote than usual, because Git's history here is too shallow to show every \
-                 author of the change"
-            ),
+            Self::Approval { has_hidden_authors: true, .. } => {
+                write!(f, "an approval, with one more vote than usual, because {WHY_AUTHORS_ARE_HIDDEN}")
+            }
             Self::Freeze { name, until: Some(until) } => {
                 write!(f, "the end of {name}, at {}", Zone::default().show(*until))
             }

@@ -6,11 +6,12 @@ use super::{STRONG, changes, paint, prefixed, say};
 use crate::base::calendar::Zone;
 use crate::base::text::printable;
 use crate::daemon::queries::ApprovalView;
+use crate::engine::WHY_AUTHORS_ARE_HIDDEN;
 
 pub fn print(approval: &ApprovalView) -> io::Result<()> {
     say!("{}: {}", paint(&format!("approval of {}", approval.name), STRONG), printable(&progress(approval)))?;
     if approval.has_hidden_authors {
-        say!("  it needs one more vote than usual, as Git's history here does not show every author of the change")?;
+        say!("  it needs one more vote than usual, because {WHY_AUTHORS_ARE_HIDDEN}")?;
     }
     if let Some(message) = &approval.message {
         say!("  {}", printable(message))?;

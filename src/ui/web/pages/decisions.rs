@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::input_field;
 use crate::base::text::word;
 use crate::daemon::queries::{ApprovalView, JobView, RunDetail, StepView};
-use crate::engine::Choice;
+use crate::engine::{Choice, WHY_AUTHORS_ARE_HIDDEN};
 use crate::model::entities::{Decision, Input};
 use crate::system::roles::Permission;
 use crate::ui::web::components::{badge, change_list, prose, prose_note, prose_sentence};
@@ -61,7 +61,7 @@ fn requirements(viewer: &Viewer, approval: &ApprovalView) -> Markup {
         }
         @if approval.has_hidden_authors {
             p.faint {
-                "It needs one more vote than usual, because Git's history does not show every author of the change."
+                "It needs one more vote than usual, because " (WHY_AUTHORS_ARE_HIDDEN) "."
             }
         }
     }
