@@ -32,7 +32,7 @@ pub use adoption::doubt::{
     Doubt, FirstStart, LookFailure, Looks, awaits_check, look_at_all_deployed, look_at_deployed,
 };
 pub use adoption::evidence::{
-    Adoption, explain_claim, lacks_approval, mark_as_claimed, objection_to_healing,
+    Adoption, explain_claim, lacks_approval, mark_as_claimed, objection_of_policies, objection_to_healing,
 };
 pub use changes::{Changes, JobEvent, Mail};
 pub use event::{Command, Event};

@@ -1,6 +1,7 @@
 //! The daemon's writer, with a store in memory and a source, a clock and scripts that only pretend.
 
 mod built_in;
+mod claims;
 mod failures;
 mod flow;
 mod gates;

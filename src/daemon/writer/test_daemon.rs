@@ -8,6 +8,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
+use super::adoption::Looked;
 use super::executor::Executor;
 use super::message::{ChoreContext, Message, Request};
 use super::test_record::{MemoryBranch, TestKeeper};
@@ -22,10 +23,10 @@ use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::Watch;
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{Store, StoreError};
-use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
+use crate::engine::{AttemptId, Candidate, Command, Event, Report, WorkspaceId};
 use crate::model::catalog::TargetId;
 use crate::runner::delegate::{DelegateTimeouts, Hub};
-use crate::runner::{DefaultRuntime, Settings};
+use crate::runner::{DefaultRuntime, Settings, Sighting};
 use crate::system::access::Principal;
 use crate::system::rejection::Rejection;
 use crate::system::secrets::SecretStore;
@@ -50,6 +51,8 @@ pub enum Input {
     Drift(u64, Finding),
     /// The tags that a registry has listed.
     Tags(Box<Watch>, Vec<String>),
+    /// What a look has found on the target of this candidate.
+    Seen(Box<Candidate>, Sighting),
     /// Goes straight to the engine, past the checks that an action has.
     Event(Event),
     /// Makes the batch's commit fail, as a full disk would.
@@ -191,6 +194,9 @@ impl TestDaemon {
                 Input::Finished(attempt, report) => Message::Finished(attempt, report),
                 Input::Drift(number, finding) => Message::Drift(number, finding),
                 Input::Tags(watch, tags) => Message::Tags(watch, Ok(tags)),
+                Input::Seen(candidate, sighting) => {
+                    Message::Looked(vec![Looked { candidate: *candidate, result: Ok(sighting) }])
+                }
                 Input::Action(action, who) => {
                     let (reply, answer) = oneshot::channel();
                     answers.push(answer);

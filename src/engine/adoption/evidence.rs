@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::printable;
-use crate::engine::gates::approval_requests;
+use crate::engine::gates::{approval_requests, policies};
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::releases::observation::has_gate;
@@ -92,12 +92,33 @@ pub fn lacks_approval(ledger: &Ledger, release: &Release) -> bool {
     release.is_unverified() && ledger.approvers(&release.spec).is_some()
 }
 
-/// Returns whether a job may go on with its rollback. One to an unverified release first asks for approval.
+/// Says why a policy keeps an unverified release from being deployed again, in words that follow its description.
+pub fn objection_of_policies(ledger: &Ledger, release: &Release) -> Option<String> {
+    if !release.is_unverified() {
+        return None;
+    }
+    let denial = policies::denial_of(ledger, release)?;
+    Some(format!("was adopted unverified, and a policy denies it: {denial}"))
+}
+
+/// Returns whether a job may go on with its rollback or heal.
+///
+/// An unverified release first passes the policies, and then a rollback to it asks for approval.
 pub fn clear_rollback(context: &mut JobContext) -> Result<bool, Failure> {
     let Some(undo) = &context.job.undo else { return Ok(true) };
     let to = undo.to.clone();
-    let is_rollback = !matches!(context.origin.trigger, Trigger::Heal | Trigger::Remove);
-    if !is_rollback || !to.is_unverified() {
+    if context.origin.trigger == Trigger::Remove || !to.is_unverified() {
+        return Ok(true);
+    }
+    if let Some(problem) = &context.ledger.gate_rules.policies.problem {
+        context.job.wait_for(Wait::Broken(problem.to_string()));
+        return Ok(false);
+    }
+    if let Some(objection) = objection_of_policies(context.ledger, &to) {
+        return Err(Failure::new(format!("that release {objection}")));
+    }
+    // No heal begins where approvals apply.
+    if context.origin.trigger == Trigger::Heal {
         return Ok(true);
     }
     let Some(approvers) = context.ledger.approvers(&to.spec) else {

@@ -2,9 +2,9 @@
 
 use crate::base::expr::Value;
 use crate::base::snapshot::ObjectId;
-use crate::engine::Hold;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::failure::Failure;
+use crate::engine::{Hold, Ledger, Release};
 use crate::model::entities::{FailureKind, PolicyStep, Step};
 use crate::model::plan::{InputValues, Outputs};
 
@@ -36,6 +36,22 @@ pub fn check_deployment(context: &mut JobContext) -> Result<(), Failure> {
     judge(context, None, input)?;
     context.job.passed_policy_query = Some(query);
     Ok(())
+}
+
+/// Says why the policies that apply to every deployment deny a release, if they do.
+///
+/// They get no `input.run`, as in `belay plan`, because belay may not know who or what made the release.
+pub fn denial_of(ledger: &Ledger, release: &Release) -> Option<String> {
+    let policies = &ledger.gate_rules.policies;
+    if policies.root_file().is_none() || policies.problem.is_some() || !release.spec.is_governed() {
+        return None;
+    }
+    let input = release.spec.policy_input(release.origin.facts(0, &release.inputs), &release.outputs);
+    match policies.judge(None, input) {
+        Ok(verdict) if verdict.denials.is_empty() => None,
+        Ok(verdict) => Some(verdict.denials.join("; ")),
+        Err(error) => Some(error.to_string()),
+    }
 }
 
 /// Asks each of a `policy` step's sets, and stops at the first that denies.

@@ -9,7 +9,9 @@ use super::permissions::reachable_targets;
 use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, Note, RollbackRequest};
-use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Trigger, Wait, left_as_is};
+use crate::engine::{
+    Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Trigger, Wait, left_as_is, objection_of_policies,
+};
 use crate::model::catalog::TargetId;
 use crate::model::statement::Statement;
 use crate::system::access::{Principal, Role};
@@ -114,6 +116,10 @@ fn check_restorable(daemon: &DaemonState, to: &Release) -> Result<(), Rejection>
     if let Some(defect) = to.defect() {
         let hint = "deploy the version that you want with its pipeline, or revert the commit";
         return Err(RejectionCode::Conflict.because(format!("{} {defect}", to.describe()), hint));
+    }
+    if let Some(objection) = objection_of_policies(&daemon.state.ledger, to) {
+        let hint = "deploy a version that the policies allow, or change them";
+        return Err(RejectionCode::Conflict.because(format!("{} {objection}", to.describe()), hint));
     }
     // A rollback undoes the stages of what is running.
     let state = daemon.state.ledger.targets.get(target);
