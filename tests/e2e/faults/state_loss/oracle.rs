@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::messages::{Acted, Answer, Request, Status};
-use super::shop::{API_STAGING, Shop, TARGETS, Target, Version};
+use super::shop::{API_PRODUCTION, API_STAGING, Shop, TARGETS, Target, Version};
 use super::target_facts::{Script, Stop, TargetFacts};
 
 const LINES_OF_STORY_SHOWN: usize = 150;
@@ -244,6 +244,11 @@ impl<'a> Oracle<'a> {
             }
             "restore" => {
                 self.count("rollbacks");
+                if target == API_STAGING
+                    && let Some(undone) = self.facts(target).running()
+                {
+                    self.facts(API_PRODUCTION).note_rollback_in_staging(undone, script.version);
+                }
                 self.facts(target).check_restore(target, script);
             }
             "succeeded" => self.facts(target).note_success(script.version),

@@ -1,6 +1,6 @@
 //! What the oracle knows of one target, and so what a daemon may do to it or say of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::messages::{Acted, Shown};
 use super::shop::{Target, Version, is_good};
@@ -77,6 +77,9 @@ pub struct TargetFacts {
     succeeded: BTreeSet<Version>,
     /// Deploying a lower version than this is a downgrade.
     floor: Version,
+    /// For production: each version that staging has gone back to, and the highest that it has undone by that. Staging
+    /// may go on to make a new release of it, and a promotion that is approved then takes production back too.
+    rollbacks_in_staging: BTreeMap<Version, Version>,
     /// The newest version at the last request for a rollback. Up to this, a success may have been undone.
     newest_at_rollback: Version,
     /// The version of an acknowledged run, which only a person's pause or rollback may keep out.
@@ -170,6 +173,12 @@ impl TargetFacts {
 
     pub fn check_deployment(&mut self, target: Target, script: Script) {
         let version = script.version;
+        if version < self.floor && self.rollbacks_in_staging.get(&version).is_some_and(|undone| *undone >= self.floor) {
+            self.floor = version;
+            self.oldest_good = self.oldest_good.min(version);
+            self.recorded_good.split_off(&(version + 1));
+            self.shown_good = None;
+        }
         assert!(version >= self.floor, "{target} was downgraded from {} to {version}", self.floor);
         assert!(self.pause.allows(script), "{version} was deployed to {target}, which is paused");
         assert!(self.freeze.allows(script), "{version} was deployed to {target} during an emergency stop");
@@ -182,6 +191,11 @@ impl TargetFacts {
             assert!(was_under_way, "{version} was deployed to {target}, where it is barred");
         }
         self.note_start(version);
+    }
+
+    pub fn note_rollback_in_staging(&mut self, undone: Version, restored: Version) {
+        let highest = self.rollbacks_in_staging.entry(restored).or_default();
+        *highest = undone.max(*highest);
     }
 
     pub fn check_restore(&mut self, target: Target, script: Script) {
