@@ -163,7 +163,9 @@ impl Keeper {
         let tree_before = index.tree.clone();
         let sources = Sources { store, folder: &self.folder, key: self.key.as_ref() };
         let tree = Draft::new(&mut *self.branch, &mut index, sources).apply(update)?;
-        let is_unchanged = Some(tree) == tree_before && !is_new_claim && !is_edited && !has_history;
+        // A heal's run changes no file, but its number must not be given out again.
+        let has_new_run = self.last.as_ref().is_some_and(|last| last.header.next_run < position.next_run);
+        let is_unchanged = Some(tree) == tree_before && !(is_new_claim || is_edited || has_history || has_new_run);
         let report = match &self.last {
             Some(last) if is_unchanged && last.header.revision <= position.revision => {
                 // Nothing has to be pushed, but whoever waits also needs to know that no other daemon has a claim.
