@@ -134,6 +134,9 @@ impl Daemon {
             return Ok(());
         };
         let folder = self.handle.folder.clone();
+        if let Some(file) = self.config.age_key.as_ref().filter(|file| !file.exists()) {
+            tracing::warn!("there is no age key at {}, so belay makes a new one; keep a copy of it", file.display());
+        }
         let key = LastingKey::find(self.config.age_key.as_deref(), folder.path()).map_err(|error| {
             RejectionCode::Unavailable
                 .because(format!("cannot use the age key: {error}"), "give `--age-key` a file from `age-keygen`")

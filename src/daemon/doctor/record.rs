@@ -19,10 +19,15 @@ pub(super) fn check(config: &Config, folder: &StateFolder, mirrors: &Path) -> Op
     let Some(record) = &config.record else { return check_without_record(folder) };
     let subject = format!("{}#{}", redact(&record.location), record.branch);
     let key_file = config.age_key.as_deref().filter(|file| file.exists());
+    let is_key_to_be_made =
+        config.age_key.as_ref().is_some_and(|file| !file.exists() && !file.starts_with(folder.path()));
     let key = LastingKey::find(key_file, folder.path()).ok().flatten();
     Some(match (describe(config, record, key.as_ref(), mirrors), key) {
         (Err(error), _) => Check::failed("record", subject, format!("{error}; {}", error.hint())),
         (Ok(found), Some(_)) => Check::ok("record", subject, found),
+        (Ok(found), None) if is_key_to_be_made => {
+            Check::ok("record", subject, format!("{found}; it will also make the age key"))
+        }
         (Ok(found), None) => Check::warning(
             "record",
             subject,

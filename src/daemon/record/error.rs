@@ -78,7 +78,7 @@ impl RecordError {
             Self::StateIsBehind => "start belay again, so that it compares the two".into(),
             Self::Fenced { .. } => "stop this daemon; starting it again takes the record back".into(),
             Self::Unverified { commit } | Self::KeyMissing { commit } | Self::OtherKey { commit } => format!(
-                "give `--age-key` the key that the record was written with; \
+                "give `--age-key` the key that the record was written with (belay makes a new one if that path has none); \
                  or if that is lost and you trust the branch, start with `--trust-record {commit}`"
             ),
             Self::Store(_) => "check the free space and permissions of the state folder".into(),

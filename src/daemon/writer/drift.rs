@@ -71,7 +71,7 @@ impl DriftController {
             return;
         }
         for target in self.watch_numbers.keys() {
-            daemon.drift.insert(target.clone(), Err("this daemon has lost its record".to_owned()));
+            daemon.drift.insert(target.clone(), Err("another daemon has taken over the record".to_owned()));
         }
     }
 

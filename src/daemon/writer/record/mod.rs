@@ -368,9 +368,10 @@ impl Recorder {
         );
         if unreadable_files > 0 {
             let files = count(unreadable_files, "encrypted file");
-            self.notices.warn(Some(format!(
-                "{files} of the record could not be read, so API tokens and releases' folders are lost"
-            )));
+            self.notices.warn_with_hint(
+                format!("{files} of the record could not be read, so API tokens and releases' folders are lost"),
+                "they were encrypted with another age key; make the tokens again, and deploy what ran from those folders",
+            );
         }
         self.phase = Phase::Open(claim.clone());
         self.claim = Some(claim);

@@ -57,9 +57,16 @@ impl Notices {
     }
 
     pub fn warn(&mut self, message: Option<String>) {
-        let Some(message) = message else { return };
-        let warning = Diagnostic::warning(Code::Source, &self.location, message)
-            .hint("let only belay push to the record's branch; belay's own commands change what it says");
+        if let Some(message) = message {
+            self.warn_with_hint(
+                message,
+                "let only belay push to the record's branch; belay's own commands change what it says",
+            );
+        }
+    }
+
+    pub fn warn_with_hint(&mut self, message: String, hint: &str) {
+        let warning = Diagnostic::warning(Code::Source, &self.location, message).hint(hint);
         if !self.all().any(|shown| *shown == warning) {
             log_problem(&warning);
         }

@@ -231,7 +231,10 @@ impl Hooks {
 
 fn find_trigger(daemon: &DaemonState, path: &WebhookPath) -> Result<WebhookTrigger, Rejection> {
     let Some((_, tip)) = daemon.first_tip() else {
-        return Err(RejectionCode::Unavailable.because("belay has not read its repository yet", "send it again"));
+        return Err(RejectionCode::Unavailable.because(
+            "belay has not read its repository, or its record, yet",
+            "send it again; `belay status` says what it waits for",
+        ));
     };
     let Some((key, slot)) = tip.catalog.find(Kind::Pipeline, &path.id) else { return Err(no_such_webhook()) };
     let Ok(entity) = &slot.entity else { return Err(broken_pipeline()) };
