@@ -81,6 +81,7 @@ fn launch(runner: &Shared, observed: &Release, timeout: Duration) -> Launch {
         step: stage.steps[0].clone(),
         stage,
         release: has_folder.then_some(LaunchRelease { id: observed.id, is_own: true }),
+        folder_stamp: observed.folder_stamp,
         previous: None,
         live: None,
         is_confirmed: false,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
+use crate::base::time::Time;
 use crate::engine::{AttemptId, ReleaseId};
 
 /// With fewer inodes than this, a disk counts as full.
@@ -129,8 +130,13 @@ impl StateFolder {
     }
 
     /// Scripts know this folder as BELAY_RELEASE_DIR.
-    pub fn release_files(&self, release: ReleaseId) -> PathBuf {
-        self.release(release).join("files")
+    pub fn release_files(&self, release: ReleaseId, stamp: Option<Time>) -> PathBuf {
+        self.release(release).join(stamped("files", stamp))
+    }
+
+    /// Scripts know this folder as BELAY_CONFIG_DIR.
+    pub fn release_config(&self, release: ReleaseId, stamp: Option<Time>) -> PathBuf {
+        self.release(release).join(stamped("config", stamp))
     }
 
     pub fn release(&self, release: ReleaseId) -> PathBuf {
@@ -165,4 +171,11 @@ impl StateFolder {
 
 fn has_entries(folder: &Path) -> bool {
     std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+fn stamped(name: &str, stamp: Option<Time>) -> String {
+    match stamp {
+        Some(stamp) => format!("{name}-{:x}", stamp.0),
+        None => name.to_owned(),
+    }
 }

@@ -76,6 +76,7 @@ impl Candidate {
             gates_between: Vec::new(),
             taken_over: None,
             late_health: None,
+            folder_stamp: Some(now),
             was_cut_off: false,
             adoption: None,
         };

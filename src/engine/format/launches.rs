@@ -34,6 +34,8 @@ struct LaunchFormat {
     step: Step,
     #[serde(rename = "release")]
     release: Option<LaunchRelease>,
+    #[serde(rename = "folder_stamp", default, skip_serializing_if = "Option::is_none")]
+    folder_stamp: Option<Time>,
     #[serde(rename = "previous")]
     previous: Option<Arc<Release>>,
     #[serde(rename = "live")]

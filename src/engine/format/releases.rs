@@ -50,6 +50,8 @@ struct ReleaseFormat {
     succeeded: bool,
     #[serde(rename = "started")]
     started: Time,
+    #[serde(rename = "folder_stamp", default, skip_serializing_if = "Option::is_none")]
+    folder_stamp: Option<Time>,
     #[serde(rename = "ended")]
     ended: Option<Time>,
     #[serde(rename = "undone")]

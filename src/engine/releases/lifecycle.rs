@@ -164,6 +164,7 @@ pub fn new_release(context: &mut JobContext, target: TargetId, artifacts: Value,
         gates_between: job.gates_between.clone(),
         taken_over: None,
         late_health: None,
+        folder_stamp: Some(context.now),
         was_cut_off: false,
         adoption: None,
     };

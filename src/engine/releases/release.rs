@@ -39,6 +39,9 @@ pub struct Release {
     /// Whether it ever succeeded, so that it can be restored by hand even after a rollback.
     pub succeeded: bool,
     pub started: Time,
+    /// Is in the names of the folders that its scripts get. A new state numbers its releases from 1 again, and a link
+    /// to a lost release's folder must not come to show another's files. Release 0.1 did not store it.
+    pub folder_stamp: Option<Time>,
     pub ended: Option<Time>,
     /// When its changes left the target again. One that is rolled back by hand has none until the rollback has worked.
     pub undone: Option<Time>,

@@ -29,6 +29,8 @@ pub struct Launch {
     pub step: Step,
     /// `None` if the step is part of no release, and its target has no live one.
     pub release: Option<LaunchRelease>,
+    /// The [`Release::folder_stamp`] of that release.
+    pub folder_stamp: Option<Time>,
     /// For a step of a rollback, the release to go back to.
     pub previous: Option<Arc<Release>>,
     /// The target's last good release.
@@ -186,6 +188,7 @@ impl Launch {
             stage: job.stage_definition(at.stage).clone(),
             step: job.framed(at),
             release,
+            folder_stamp: part_of.or(live.as_ref()).and_then(|release| release.folder_stamp),
             // The source of a replay is the release that the target goes back to.
             previous: if is_going_back { job.source(Role::Replay).cloned() } else { None },
             quiet_until: job.release.as_ref().or(live.as_ref()).map(|release| release.quiet_until),

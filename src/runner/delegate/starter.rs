@@ -20,7 +20,7 @@ use crate::base::time::Time;
 use crate::engine::{AttemptId, Command, Launch, ReleaseId, Report};
 use crate::runner::bundle::{self, Durability};
 use crate::runner::{AttemptUpdate, Runner, remove_all};
-use crate::system::files::{read_json, write_durably};
+use crate::system::files::{entries, read_json, write_durably};
 use crate::system::process::boot_id;
 use crate::system::rejection::RejectionCode;
 use crate::system::state_folder::StateFolder;
@@ -166,7 +166,8 @@ impl Starter {
     fn evict_old_releases(&self, launch: &Launch) -> io::Result<()> {
         let Some(target) = launch.context.spec.target() else { return Ok(()) };
         let target_hash = ObjectId::sha256(json!(target).to_string().as_bytes());
-        let list_file = self.folder.path().join(format!("used/{target_hash}"));
+        let lists = self.folder.path().join("used");
+        let list_file = lists.join(target_hash.to_string());
         let mut oldest_first: Vec<ReleaseId> = read_json(&list_file).unwrap_or_default();
 
         let live = launch.live.as_ref().map(|release| release.id);
@@ -178,7 +179,11 @@ impl Starter {
         }
         let surplus = oldest_first.len().saturating_sub(RELEASES_KEPT);
         for id in oldest_first.drain(..surplus) {
-            remove_all(&self.folder.release(id))?;
+            // A daemon that has lost its state gives ids out again, and the other release of this id may be running.
+            let mut other_lists = entries(&lists).map(|list| list.path()).filter(|list| *list != list_file);
+            if !other_lists.any(|list| read_json::<Vec<ReleaseId>>(&list).is_some_and(|ids| ids.contains(&id))) {
+                remove_all(&self.folder.release(id))?;
+            }
         }
         write_durably(&list_file, &json!(oldest_first).to_string())
     }

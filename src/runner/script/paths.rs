@@ -37,15 +37,17 @@ impl ScriptPaths {
     /// its attempt.
     pub(super) fn create(attempt: &Attempt, launch: &Launch) -> io::Result<Self> {
         let state_folder = attempt.state_folder();
-        let (release, is_own_release) = match launch.release {
-            Some(release) => (state_folder.release(release.id), release.is_own),
-            None => (attempt.folder.clone(), false),
+        let config = match launch.release {
+            Some(release) if release.is_own => state_folder.release_config(release.id, launch.folder_stamp),
+            _ => attempt.folder.join("config"),
         };
-        let config = if is_own_release { release.join("config") } else { attempt.folder.join("config") };
         if !config.exists() {
             write_config_files(attempt, launch, &config)?;
         }
-        let release_files = release.join("files");
+        let release_files = match launch.release {
+            Some(release) => state_folder.release_files(release.id, launch.folder_stamp),
+            None => attempt.folder.join("files"),
+        };
         fs::create_dir_all(&release_files)?;
         Ok(Self {
             workspace: attempt.runner.workspaces.path(attempt.id.workspace),
@@ -54,7 +56,10 @@ impl ScriptPaths {
             masked: attempt.folder.join(MASKED),
             config,
             release: release_files,
-            previous_release: launch.previous.as_ref().map(|previous| state_folder.release_files(previous.id)),
+            previous_release: launch
+                .previous
+                .as_ref()
+                .map(|previous| state_folder.release_files(previous.id, previous.folder_stamp)),
         })
     }
 

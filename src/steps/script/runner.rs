@@ -34,8 +34,12 @@ impl StepRunner for ScriptRunner {
 pub fn release_files(launch: &Launch) -> DelegateFiles {
     let relative = StateFolder::at("");
     DelegateFiles {
-        read: launch.previous.iter().map(|release| relative.release_files(release.id)).collect(),
-        returned: launch.release.iter().map(|release| relative.release_files(release.id)).collect(),
+        read: launch.previous.iter().map(|release| relative.release_files(release.id, release.folder_stamp)).collect(),
+        returned: launch
+            .release
+            .iter()
+            .map(|release| relative.release_files(release.id, launch.folder_stamp))
+            .collect(),
         ..DelegateFiles::default()
     }
 }

@@ -301,3 +301,37 @@ fn releases_near_the_limit_roll_back_and_time_runs_out_without_a_delegate() {
     drop(edge);
     wait_until("the script to be ended", || !is_alive(&sandbox.journal()[0]));
 }
+
+#[test]
+fn a_new_state_gives_no_script_the_folders_of_a_lost_release_with_the_same_number() {
+    let fixture = |environment: &str| {
+        format!(
+            r#"#- app.conf
+for {environment}
+#- ship.yaml
+service: {{name: api, config_files: [app.conf]}}
+---
+environment: {{name: {environment}}}
+---
+pipeline:
+  on: push
+  stages:
+    - service: api
+      environment: {environment}
+      delegate: eu
+      steps: ['cp "$BELAY_CONFIG_DIR/app.conf" "$BELAY_RELEASE_DIR"; ln -s "$BELAY_RELEASE_DIR" "$SANDBOX/{environment}"']"#
+        )
+    };
+    let sandbox = Sandbox::with("#- README.md\nA shop");
+    let site = Site::new();
+    for environment in ["live", "trial"] {
+        sandbox.commit(&fixture(environment));
+        let daemon = site.serve(&sandbox, &[]);
+        let delegate = sandbox.spawn(&mut site.command(&sandbox, "edge", &delegate_token(&sandbox, "edge", "eu")));
+        assert_eq!(wait_for_target(&sandbox, "live")["release"], 1);
+        delegate.stop();
+        daemon.stop();
+        std::fs::remove_dir_all(sandbox.path("state")).unwrap();
+    }
+    assert_eq!(sandbox.shell_in("", "cat live/app.conf trial/app.conf"), "for live\nfor trial");
+}

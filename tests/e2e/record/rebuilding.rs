@@ -267,3 +267,26 @@ fn a_first_deployment_of_a_default_goes_on_waiting_for_its_approval() {
     sandbox.settle();
     assert_eq!(sandbox.journal(), ["staging 1.0 1"]);
 }
+
+#[test]
+fn the_number_of_a_heals_run_is_not_given_out_again() {
+    let sandbox = with_record(
+        r#"#- ship.yaml
+service: {name: api, artifacts: {primary: {image: shop/api, tag: 1}}, observe: {script: 'cat "$SANDBOX/running"', settle: 1ms}}
+---
+environment: {name: live, drift: heal}
+---
+pipeline:
+  on: push
+  stages: [{service: api, environment: live, steps: ['echo ${{ artifacts.primary.tag }} > "$SANDBOX/running"']}]"#,
+    );
+    fs::write(sandbox.path("running"), "").unwrap();
+    let daemon = serve(&sandbox, &["--drift-interval", "100ms"]);
+    fs::write(sandbox.path("running"), "0.9\n").unwrap();
+    wait_until("the heal", || sandbox.statuses() == ["succeeded", "succeeded"]);
+    recorded(&sandbox);
+    lose_state(&sandbox, daemon);
+
+    let _daemon = serve(&sandbox, &[]);
+    assert_has(&sandbox.belay(&["run", "ship"]).ok(), "run 3");
+}
