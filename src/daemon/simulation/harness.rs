@@ -22,20 +22,6 @@ fn an_inputs_own_name_fills_no_other_and_an_optional_one_may_be_left_out() {
 }
 
 #[test]
-fn an_optional_secret_may_be_left_out_and_then_reads_as_empty() {
-    let with = |keys: &str| {
-        let variables = format!("variables: [{{name: key, type: Secret, value: <+input>, {keys}}}]");
-        run(&format!("{variables}, stages: [{{steps: ['[<+pipeline.variables.key>]']}}]"), &[])
-    };
-    assert_eq!(with("required: false"), "[] => succeeded");
-    assert_eq!(with("required: false, default: ''"), "[] => succeeded");
-    for keys in ["required: true", "default: ''"] {
-        let refusal = with(keys);
-        assert!(refusal.contains("`key`"), "{refusal}");
-    }
-}
-
-#[test]
 fn each_source_and_sidecar_keeps_its_own_tag() {
     let service =
         "stages: [{id: x, service: c, environment: qa, steps: ['((artifact.image)) ((sidecars.side.image))']}]

@@ -56,10 +56,6 @@ fn typed_hole(variable: &Node, hole: &str, default: Option<&str>, kind: &str) ->
     } else if is_optional && hole == "<+input>" && kind == "string" {
         text += ".default()";
     }
-    // A secret takes no empty default.
-    if is_optional && hole == "<+input>" && kind == "secret" && default.is_none_or(str::is_empty) {
-        text += ".optional()";
-    }
     if kind == "number" {
         text += ".type(number)";
     }

@@ -179,8 +179,6 @@ pub(super) fn filled(value: Node) -> Node {
 
 /// Adds what follows `<+input>`, such as `.default(2).allowedValues(1,2)`, to the input's declaration.
 fn read_suffixes(hole: &Node, declaration: &mut Node, problems: &Problems) {
-    declaration.discard(&["required"]);
-    declaration.set("required", hole.with_text("true"));
     let mut rest = hole.text().unwrap_or_default().trim().trim_start_matches(INPUT);
     while !rest.is_empty() {
         let Some((suffix, after)) = Suffix::split_off(rest) else {
@@ -191,6 +189,8 @@ fn read_suffixes(hole: &Node, declaration: &mut Node, problems: &Problems) {
         suffix.apply(hole, declaration, problems);
         rest = after;
     }
+    declaration.discard(&["required"]);
+    declaration.set("required", hole.with_text("true"));
 }
 
 /// One `.name(argument)` after `<+input>`.
@@ -219,7 +219,6 @@ impl<'a> Suffix<'a> {
             }
             "regex" => declaration.set("pattern", hole.with_text(self.argument)),
             "executionInput" => declaration.set("execution_input", hole.with_text("true")),
-            "optional" => declaration.set("required", hole.with_text("false")),
             "type" => declaration.set("type", hole.with_text(self.argument)),
             unknown => {
                 let known = ["default", "allowedValues", "selectOneFrom", "selectManyFrom", "regex", "executionInput"];
