@@ -26,6 +26,7 @@ pub mod trigger;
 
 pub use adoption::candidate::Candidate;
 pub use adoption::chosen_targets::candidate_for_chosen;
+pub use adoption::claimed_inputs::CorrectedClaim;
 pub use adoption::conclusion::Conclusion;
 pub use adoption::defaults::defaulted_inputs;
 pub use adoption::doubt::{

@@ -88,6 +88,7 @@ fn launch(runner: &Shared, observed: &Release, timeout: Duration) -> Launch {
         is_healing: false,
         restores_secrets: false,
         undone: None,
+        bars: Vec::new(),
         follows_unfinished_rollout: false,
         is_retried_after_outage: false,
         health_checks: HealthChecks::default(),

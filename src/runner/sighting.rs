@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
-use crate::engine::{Pins, Undone};
+use crate::engine::{Bar, Pins, Undone};
 use crate::model::entities::InputType;
 use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Promoted};
 
@@ -45,6 +45,8 @@ pub struct Summary {
     pub live_since: Time,
     /// What that rollback took back.
     pub undone: Option<Undone>,
+    /// The target's bars on versions, which may be older than the release.
+    pub bars: Vec<Bar>,
     /// Whether the target still runs it, with no later deployment half done, and all its inputs are known.
     pub is_current: bool,
     /// Whether the daemon's key shows that belay has written it for this very target. Otherwise it is only a claim.

@@ -7,7 +7,8 @@ use super::conditions::Conditions;
 use super::orphans::{Absence, OrphanCheck};
 use super::revisions::Revisions;
 use super::{SyncView, TargetCondition, TargetView};
-use crate::base::snapshot::RefName;
+use crate::base::snapshot::{RefName, short};
+use crate::base::text::printable;
 use crate::base::time::Time;
 use crate::daemon::drift::Finding;
 use crate::engine::trigger::{Assessment, TargetStatus};
@@ -131,7 +132,7 @@ impl<'a> Survey<'a> {
         let unfinished = self.unfinished.get(target).map(Vec::as_slice).unwrap_or_default();
         let git_ahead = good.and_then(|good| self.explain_git_ahead(good));
 
-        let remark = git_ahead.clone().or_else(|| good.and_then(|good| explain_adoption(good)));
+        let remark = git_ahead.clone().or_else(|| self.explain_adoption(target));
         let mut conditions = Conditions::new(target, state, self.state, remark);
         conditions.add_unfinished_jobs(unfinished);
         conditions.add_attention_and_pause(self.drift.get(target));
@@ -192,17 +193,28 @@ impl<'a> Survey<'a> {
         }
         Some(format!("Git is ahead: `{}` has not deployed its latest changes", plan.id()))
     }
-}
 
-/// Says so if less is known of a live release than of one that belay has deployed.
-fn explain_adoption(live: &Release) -> Option<String> {
-    if let Some(defect) = live.defect() {
-        return Some(format!("its release {defect}, so belay cannot heal to it or roll back to it"));
+    /// Says so if less is known of a target's live release than of one that belay has deployed, and what ends that.
+    pub(super) fn explain_adoption(&self, target: &TargetId) -> Option<String> {
+        const WAY_OUT: &str = "the target's next deployment ends that";
+        let live = self.state.ledger.good(target)?;
+        if let Some(defect) = live.defect() {
+            return Some(format!("its release {defect}, so belay cannot heal to it or roll back to it; {WAY_OUT}"));
+        }
+        if let Some(claim) = explain_claim(live) {
+            // Without a commit, `belay adopt` compares the target with the tip.
+            let commit = &live.origin.commit.id;
+            if self.revisions.first_tip().is_some_and(|tip| tip.commit.id != *commit) {
+                let flag = format!("`--commit {}`", printable(short(commit)));
+                return Some(format!("its release {claim}; add {flag} if Git has changed the target since"));
+            }
+            return Some(format!("its release {claim}"));
+        }
+        if !live.is_unverified() {
+            return None;
+        }
+        Some(format!("adopted unverified: belay has not seen that all of it runs there; {WAY_OUT}"))
     }
-    if let Some(claim) = explain_claim(live) {
-        return Some(format!("its release {claim}"));
-    }
-    live.is_unverified().then(|| "adopted unverified: belay has not seen that all of it runs there".to_owned())
 }
 
 /// Returns the version that a job is deploying, once it has begun to.

@@ -22,8 +22,18 @@ use crate::system::rejection::{Rejection, RejectionCode};
 pub struct Why {
     #[serde(flatten)]
     pub target: TargetView,
+    /// What belay has no proof of about the live release, and what ends that.
+    #[serde(default)]
+    pub unverified: Option<String>,
     pub pipelines: Vec<PipelineReason>,
     pub last_run: Option<LastRun>,
+}
+
+impl Why {
+    /// Returns `unverified`, unless the detail of the target's state says just that.
+    pub fn unverified_unless_repeated(&self) -> Option<&str> {
+        if self.unverified == self.target.detail { None } else { self.unverified.as_deref() }
+    }
 }
 
 /// How a target stands at the tip of one ref, in one pipeline.
@@ -84,7 +94,8 @@ pub fn why(daemon: &DaemonState, wanted: &TargetSelector) -> Result<Vec<Why>, Re
             pipelines.push(explainer.reason(&view, planned)?);
         }
         let last_run = last_run(target, daemon.store.runs(), daemon.changes())?;
-        answers.push(Why { target: view, pipelines, last_run });
+        let unverified = survey.explain_adoption(target);
+        answers.push(Why { target: view, unverified, pipelines, last_run });
     }
     Ok(answers)
 }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use super::source::main_branch;
 use super::{START, Simulation, target};
-use crate::base::snapshot::RefName;
+use crate::base::snapshot::{RefName, short};
 use crate::base::time::Time;
+use crate::daemon::queries::{self, TargetCondition, TargetSelector};
 use crate::daemon::writer::test_daemon::Input;
 use crate::engine::{Adoption, Bar, Candidate, Conclusion, Doubt, Event, FirstStart, Release, Undone};
 use crate::model::catalog::TargetId;
+use crate::model::plan::InputValues;
 use crate::runner::{Sighting, Summary};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -56,6 +58,7 @@ fn summary_of(release: &Release, signature: Signature) -> Summary {
         started: YESTERDAY,
         live_since: YESTERDAY,
         undone: None,
+        bars: Vec::new(),
         is_current: true,
         is_signed: signature == Signature::Valid,
     }
@@ -77,6 +80,18 @@ impl Simulation {
         simulation.begin_look();
         simulation.find(summary);
         simulation.resume(staging());
+        simulation
+    }
+
+    /// Starts a daemon that finds an edited summary of a run that was given `5` as its `version`.
+    fn with_edited_summary(fixture: &str, edit: impl FnOnce(&mut Summary)) -> Self {
+        let mut simulation = Self::paused_at(fixture);
+        let given = InputValues::from([("version".to_owned(), "5".into())]);
+        let deployed = simulation.planned_at(&main_branch()).with_inputs(given);
+        let mut summary = summary_of(&deployed.release, Signature::Missing);
+        edit(&mut summary);
+        simulation.begin_look();
+        simulation.find(summary);
         simulation
     }
 
@@ -234,4 +249,81 @@ pipeline:
             simulation.assert_last_note_has("version 1.1");
         }
     }
+}
+
+/// [`fixture`] with the input `version`.
+fn with_version_input(tag: &str) -> String {
+    fixture(tag).replace("on: push", "on: push, inputs: {version: {default: '1'}}")
+}
+
+fn falsify_input(summary: &mut Summary) {
+    summary.inputs.insert("version".to_owned(), "3".into());
+}
+
+fn falsify_pin(summary: &mut Summary) {
+    let pin = summary.pins.get_mut("primary").unwrap();
+    pin.inputs.insert("version".to_owned(), "3".into());
+    pin.values.insert("version".to_owned(), "3".into());
+}
+
+#[test]
+fn a_claim_keeps_only_the_inputs_that_give_its_version() {
+    let edits: [fn(&mut Summary); 6] = [
+        |_| {},
+        falsify_input,
+        falsify_pin,
+        |summary| {
+            falsify_input(summary);
+            falsify_pin(summary);
+        },
+        |summary| {
+            summary.inputs.clear();
+            falsify_pin(summary);
+        },
+        |summary| {
+            summary.is_promotion = true;
+            falsify_input(summary);
+            falsify_pin(summary);
+        },
+    ];
+    let repository = with_version_input("v${{ inputs.version }}");
+    for (index, edit) in edits.into_iter().enumerate() {
+        let mut simulation = Simulation::with_edited_summary(&repository, edit);
+        assert_eq!(simulation.live_in_staging().inputs["version"], "5", "edit {index}");
+        simulation.resume(staging());
+        assert_eq!(simulation.push(&repository.replace("'deploy ", "'install ")), "install v5", "edit {index}");
+    }
+}
+
+#[test]
+fn a_claim_whose_inputs_cannot_be_corrected_needs_attention() {
+    let repository = with_version_input("${{ inputs.version }}-${{ inputs.version }}");
+    let honest = Simulation::with_edited_summary(&repository, |_| {});
+    assert_eq!(honest.view(&staging()).state, TargetCondition::Paused);
+
+    let view = Simulation::with_edited_summary(&repository, falsify_input).view(&staging());
+    assert_eq!(view.state, TargetCondition::NeedsAttention);
+    assert!(view.detail.unwrap().contains("do not give the version"));
+}
+
+#[test]
+fn why_tells_of_a_claim_whatever_else_keeps_its_target() {
+    let unverified = |simulation: &Simulation| {
+        let wanted = TargetSelector { service: "api".to_owned(), environment: None, infrastructure: None };
+        let answers = queries::why(simulation.daemon.daemon_state(), &wanted).unwrap();
+        answers[0].unverified_unless_repeated().map(str::to_owned)
+    };
+    let mut signed = Simulation::with_summary(&fixture("1"), Signature::Valid);
+    signed.pause(staging());
+    assert_eq!(unverified(&signed), None);
+
+    let mut simulation = Simulation::with_summary(&fixture("1"), Signature::Missing);
+    simulation.pause(staging());
+    let claim = "its release is known only from a summary that belay cannot verify, until `belay adopt api staging` confirms it";
+    assert_eq!(unverified(&simulation).unwrap(), claim);
+
+    simulation.commit(&fixture("2"));
+    let live = simulation.live_in_staging();
+    let flag = format!("`--commit {}`", short(&live.origin.commit.id));
+    assert_eq!(unverified(&simulation).unwrap(), format!("{claim}; add {flag} if Git has changed the target since"));
 }

@@ -187,7 +187,7 @@ impl Candidate {
 
     fn with_version_from_input(&self, version: &str) -> Option<Self> {
         for name in self.release.spec.version_inputs.get(PRIMARY)? {
-            let Some(value) = self.value_for_version(name, version) else { continue };
+            let Some(value) = self.value_for_version(PRIMARY, name, version) else { continue };
             let candidate = self.clone().with_inputs(InputValues::from([(name.clone(), value)]));
             if candidate.release.version() == Some(version) {
                 return Some(candidate);
@@ -196,10 +196,12 @@ impl Candidate {
         None
     }
 
-    /// Works out the value that an input must have for the primary artifact to get `version`.
-    fn value_for_version(&self, name: &String, version: &str) -> Option<Value> {
+    /// Works out the value that an input must have for an artifact to get `version`.
+    pub(super) fn value_for_version(&self, artifact: &str, name: &String, version: &str) -> Option<Value> {
         let probe = self.clone().with_inputs(InputValues::from([(name.clone(), PLACEHOLDER.into())]));
-        let (before, after) = probe.release.version().and_then(|text| text.split_once(PLACEHOLDER)).unwrap_or_default();
+        let versions = probe.release.versions();
+        let probed = versions.get(artifact).map_or("", Promoted::tag_or_digest);
+        let (before, after) = probed.split_once(PLACEHOLDER).unwrap_or_default();
         let text = Value::from(version.strip_prefix(before)?.strip_suffix(after)?);
         match self.release.spec.declared_inputs().find(|(declared, _)| *declared == name) {
             Some((_, input)) if input.fixed => None,

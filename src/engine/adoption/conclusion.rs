@@ -33,6 +33,8 @@ pub enum Conclusion {
     RolledBack { undone: Vec<Arc<Release>>, bars: Vec<Bar> },
     /// The last rollback there took this back, and the state knew neither of the rollback nor of the release.
     KeptOut(Box<Undone>),
+    /// Another state had these bars there.
+    Barred(Vec<Bar>),
     /// What was begun there after the live release may not have ended, for the reason given.
     Unfinished(String),
     /// A release that an earlier belay adopted gets its verdict.
@@ -75,6 +77,7 @@ pub fn apply(context: &mut EventContext, target: &TargetId, conclusion: Conclusi
             manual_rollback::revoke(context, &undone, &Hold::RolledBack);
         }
         Conclusion::KeptOut(undone) => keep_out(ledger, target, *undone),
+        Conclusion::Barred(bars) => take_over_bars(ledger, target, bars),
         Conclusion::Unfinished(why) => ledger.targets.edit(target).attention = Some(why),
         Conclusion::Judged(release) => {
             ledger.save(*release);
@@ -82,14 +85,18 @@ pub fn apply(context: &mut EventContext, target: &TargetId, conclusion: Conclusi
     }
 }
 
-fn keep_out(ledger: &mut Ledger, target: &TargetId, undone: Undone) {
-    let Undone { pipeline, git_ref, fingerprint, is_by_hand, mut bars } = undone;
-    let Some(live) = ledger.good(target).cloned() else { return };
+fn take_over_bars(ledger: &mut Ledger, target: &TargetId, mut bars: Vec<Bar>) {
     // Their releases' numbers are those of another state.
     for bar in &mut bars {
         bar.release = 0;
     }
     ledger.add_bars(target, bars);
+}
+
+fn keep_out(ledger: &mut Ledger, target: &TargetId, undone: Undone) {
+    let Undone { pipeline, git_ref, fingerprint, is_by_hand, bars } = undone;
+    let Some(live) = ledger.good(target).cloned() else { return };
+    take_over_bars(ledger, target, bars);
 
     let key = MarkKey { pipeline, git_ref, target: Some(target.clone()) };
     let old = ledger.marks.get(&key);

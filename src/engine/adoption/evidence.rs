@@ -16,7 +16,7 @@ use crate::engine::{Ledger, Release, Trigger, Wait};
 pub enum Adoption {
     /// belay had left a signed summary of it on the target.
     Summarised,
-    /// The target had a summary of it that was not signed, which whoever can edit the target may have written.
+    /// The target had a summary of it that belay could not verify. Whoever can edit the target may have written that.
     Claimed,
     /// Such a summary named another ref than the first branch, where a gate guards the target. Its files are not used.
     ClaimedVersion,
@@ -38,7 +38,7 @@ impl Adoption {
         match self {
             Self::VersionOnly => Some("is from a commit whose files the source no longer has"),
             Self::Unknown => Some("was adopted by a guess, and may never have run"),
-            Self::ClaimedVersion => Some("is from a ref that only an unsigned summary names"),
+            Self::ClaimedVersion => Some("is from a ref that is named only by a summary that belay cannot verify"),
             Self::Summarised | Self::Claimed | Self::Observed | Self::Declared | Self::Trusted => None,
         }
     }
@@ -49,7 +49,7 @@ impl Adoption {
     }
 }
 
-/// Marks a release as resting on a summary that was not signed. Later releases that keep its versions inherit that.
+/// Marks a release as resting on a summary that belay cannot verify. Later releases that keep its versions inherit that.
 pub fn mark_as_claimed(release: &mut Release) {
     if release.defect().is_none() {
         release.adoption = Some(Adoption::Claimed);
@@ -59,17 +59,18 @@ pub fn mark_as_claimed(release: &mut Release) {
     }
 }
 
-/// Says why a release may not leave its target, if an unsigned summary has had a say in it. The words follow its
-/// description.
+/// Says why a release may not leave its target, if a summary that belay cannot verify has had a say in it. The words
+/// follow its description.
 pub fn explain_claim(release: &Release) -> Option<String> {
     let confirm = format!("`belay adopt {}`", release.target.arguments());
     if release.adoption == Some(Adoption::Claimed) {
-        return Some(format!("is known only from an unsigned summary, until {confirm} confirms it"));
+        return Some(format!("is known only from a summary that belay cannot verify, until {confirm} confirms it"));
     }
     let pin = release.pins.values().find(|pin| pin.is_claimed)?;
     let input = printable(pin.inputs.keys().next()?);
     Some(format!(
-        "has its input `{input}` from an unsigned summary, until a run is given that or {confirm} confirms it"
+        "has its input `{input}` from a summary that belay cannot verify, until a run is given that or {confirm} \
+         confirms it"
     ))
 }
 
@@ -82,7 +83,7 @@ pub fn objection_to_healing(ledger: &Ledger, release: &Release) -> Option<&'stat
         return Some("was adopted unverified, and has not passed the approvals");
     }
     if release.adoption == Some(Adoption::Claimed) && has_gate(ledger, &release.spec) {
-        return Some("is known only from an unsigned summary, and may not have passed the policies");
+        return Some("is known only from a summary that belay cannot verify, and may not have passed the policies");
     }
     None
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::base::stored::stored_as;
 use crate::base::time::Time;
 use crate::engine::{
-    AttemptId, FailureMessage, JobId, LateHealth, Launch, LaunchRelease, Mail, Origin, Release, Report, Role, RunId,
-    StageContext, Stall, Undone, WorkspaceId,
+    AttemptId, Bar, FailureMessage, JobId, LateHealth, Launch, LaunchRelease, Mail, Origin, Release, Report, Role,
+    RunId, StageContext, Stall, Undone, WorkspaceId,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -48,6 +48,8 @@ struct LaunchFormat {
     restores_secrets: bool,
     #[serde(rename = "undone", default, skip_serializing_if = "Option::is_none")]
     undone: Option<Undone>,
+    #[serde(rename = "bars", default, skip_serializing_if = "Vec::is_empty")]
+    bars: Vec<Bar>,
     #[serde(rename = "follows_unfinished_rollout", default, skip_serializing_if = "std::ops::Not::not")]
     follows_unfinished_rollout: bool,
     #[serde(rename = "is_retried_after_outage", default)]

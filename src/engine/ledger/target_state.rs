@@ -104,6 +104,11 @@ impl TargetState {
         self.bars.iter().find(|bar| bar.is_on_versions && bar.covers_fields(&contents))
     }
 
+    /// Lists the bars that a summary may carry. The others hold the values of settings.
+    pub(crate) fn bars_on_versions(&self) -> Vec<Bar> {
+        self.bars.iter().filter(|bar| bar.is_on_versions).cloned().collect()
+    }
+
     pub(crate) fn add_bars(&mut self, bars: Vec<Bar>) {
         for bar in bars {
             self.bars.retain(|old| old.fields != bar.fields || old.files != bar.files);

@@ -30,8 +30,7 @@ impl Undone {
         if !is_by_hand && undo.hold.is_none() {
             return None;
         }
-        let mut bars = ledger.targets.get(&from.target)?.bars.clone();
-        bars.retain(|bar| bar.is_on_versions);
+        let bars = ledger.targets.get(&from.target)?.bars_on_versions();
         Some(Self {
             pipeline: from.origin.pipeline.clone(),
             git_ref: from.origin.git_ref.clone(),

@@ -7,8 +7,8 @@ use crate::base::expr::{Datum, Scope};
 use crate::base::time::Time;
 use crate::engine::steps::outages;
 use crate::engine::{
-    AttemptId, FailureMessage, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Stall, StepRef,
-    Trigger, Undone,
+    AttemptId, Bar, FailureMessage, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Stall,
+    StepRef, TargetState, Trigger, Undone,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -43,6 +43,8 @@ pub struct Launch {
     pub restores_secrets: bool,
     /// For a restore, what is not to be deployed again.
     pub undone: Option<Undone>,
+    /// The target's bars on versions, for its summary.
+    pub bars: Vec<Bar>,
     /// Whether the step's release is deployed over a rollout that has given way, or was cut off with the state.
     pub follows_unfinished_rollout: bool,
     /// Whether the engine tries it again after an outage, so that it need not wait for its infrastructure itself.
@@ -179,6 +181,7 @@ impl Launch {
         };
         let is_going_back = matches!(role, Role::Rollback | Role::Restore);
         let context = StageContext::of(id.run, job, origin, role);
+        let target_state = job.work.target.as_ref().and_then(|target| ledger.targets.get(target));
         let is_renamed = job.work.target != context.spec.target();
         Self {
             attempt: AttemptId::new(id, at),
@@ -203,6 +206,7 @@ impl Launch {
             is_healing: origin.trigger == Trigger::Heal,
             restores_secrets: job.undo.as_ref().is_some_and(|undo| undo.restores_secrets),
             undone: if role == Role::Restore { Undone::by(job, origin, ledger) } else { None },
+            bars: target_state.map(TargetState::bars_on_versions).unwrap_or_default(),
         }
     }
 }

@@ -80,10 +80,21 @@ fn versions_from_inputs_and_promotions_outlive_the_state() {
     // A commit that came meanwhile gets the live version, and a rollback has the files from before it.
     cluster.lose_state(daemon);
     cluster.commit(&versioned("two"));
-    let _daemon = cluster.serve_in_doubt_with_key(&[]);
+    let daemon = cluster.serve_in_doubt_with_key(&[]);
     assert_eq!([cluster.runs_in("staging"), cluster.runs_in("live")], ["3 two", "3 two"]);
     cluster.belay(&["rollback", "api", "live", "--wait"]).ok();
     assert_eq!(cluster.runs_in("live"), "3 one");
+
+    // A bar outlasts a deployment that keeps the version, in the summary too.
+    cluster.release_version("4");
+    cluster.settle();
+    cluster.belay(&["rollback", "api", "staging", "--wait"]).ok();
+    cluster.belay(&["resume", "api", "staging"]).ok();
+    cluster.deploy(&versioned("three"));
+    assert_eq!(cluster.runs_in("staging"), "3 three");
+    cluster.lose_state(daemon);
+    let _daemon = cluster.serve_in_doubt_with_key(&[]);
+    assert_eq!(cluster.settle()["targets"][1]["barred"], json!(["version 4"]));
 }
 
 #[test]
@@ -100,7 +111,10 @@ fn the_version_of_an_edited_summary_stays_in_its_own_environment() {
 
     let daemon = cluster.serve_in_doubt_with_key(&OFTEN);
     assert_eq!(targets(&cluster.wait_until_all_synced()), ["api live live 3", "api staging live 4"]);
-    assert_has(&refusal(), "is known only from an unsigned summary, until `belay adopt api staging` confirms it");
+    assert_has(
+        &refusal(),
+        "is known only from a summary that belay cannot verify, until `belay adopt api staging` confirms it",
+    );
     cluster.settle();
     // The healing has written the summary anew.
     assert_eq!(cluster.statuses(), ["succeeded"]);
@@ -108,11 +122,11 @@ fn the_version_of_an_edited_summary_stays_in_its_own_environment() {
 
     // Neither a deployment that keeps the version vouches for it, nor that deployment's signed summary.
     cluster.deploy(&versioned("two"));
-    assert_has(&refusal(), "has its input `version` from an unsigned summary");
+    assert_has(&refusal(), "has its input `version` from a summary that belay cannot verify");
     cluster.lose_state(daemon);
     let _daemon = cluster.serve_in_doubt_with_key(&[]);
     assert_eq!(cluster.settle()["targets"][1]["adoption"], "summarised");
-    assert_has(&refusal(), "has its input `version` from an unsigned summary");
+    assert_has(&refusal(), "has its input `version` from a summary that belay cannot verify");
     assert_eq!([cluster.runs_in("staging"), cluster.runs_in("live")], ["4 two", "3 one"]);
 
     cluster.belay(&["adopt", "api", "staging"]).ok();
@@ -138,6 +152,8 @@ fn without_a_key_nothing_is_deployed_again_but_a_summary_passes_no_gate() {
         status["targets"][0].to_string().contains("was adopted unverified, and has not passed the approvals")
     });
     assert_eq!(cluster.statuses(), [""; 0]);
+    cluster.belay(&["pause", "api", "live"]).ok();
+    assert_has(&cluster.belay(&["why", "api", "live"]).ok(), "note: its release is known only from a summary");
     cluster.lose_state(daemon);
 
     // `live` is owed, and only a summary says that this commit has passed `staging`.
@@ -200,13 +216,18 @@ fn each_service_gets_the_files_of_its_own_past_commit() {
 fn a_backup_catches_up_with_later_releases_and_rollbacks() {
     let cluster = Cluster::new();
     cluster.commit(&[MANIFESTS, &service("1", "one"), &cluster.environment("drift: heal", ""), &pipeline("")].concat());
-    let daemon = cluster.serve(&[]);
+    let daemon = cluster.serve(&OFTEN);
     cluster.settle();
     cluster.belay(&["backup", "../at-1.tar"]).ok();
     cluster.deploy(&service("2", "one"));
     cluster.deploy(&service("3", "one"));
     cluster.belay(&["backup", "../at-3.tar"]).ok();
     cluster.belay(&["rollback", "api", "live", "--wait"]).ok();
+    // Applying the live release again leaves the rollback in the summary.
+    cluster.admin(r#"kubectl patch configmap live -p '{"data": {"runs": "by hand"}}'"#);
+    cluster.wait_for_status("the drift", |status| status["targets"][0]["sync"] == "out-of-sync");
+    cluster.belay(&["rollback", "api", "live", "--to", "2", "--wait"]).ok();
+    assert_eq!(cluster.runs_in("live"), "2 one");
     cluster.lose_state(daemon);
 
     // One state knows neither 2 nor 3. The other takes 3 to be live.

@@ -97,6 +97,7 @@ impl StatusFilter<'_> {
 /// Redacts all but the last run, which needs a redactor that knows that run.
 pub(super) fn redact_why(why: &mut Why, redactor: &Redactor) {
     redact_target(&mut why.target, redactor);
+    redactor.optional(&mut why.unverified);
     for reason in &mut why.pipelines {
         // A broken target's hint is that of its error, so the two are hidden together.
         let has_hidden_error = redactor.sentence(&mut reason.explanation);

@@ -13,8 +13,8 @@ use crate::daemon::writer::repositories::Source;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::trigger::plan_for_inputs;
 use crate::engine::{
-    Adoption, Candidate, Conclusion, LookFailure, Origin, Release, ReleaseStatus, TargetState, is_of_trusted_ref,
-    mark_as_claimed,
+    Adoption, Candidate, Conclusion, CorrectedClaim, LookFailure, Origin, Release, ReleaseStatus, TargetState,
+    is_of_trusted_ref, mark_as_claimed,
 };
 use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
@@ -53,11 +53,13 @@ impl<'a> Summaries<'a> {
             self.make_live(transaction, planned, candidate, &summary, lineage)?;
         }
         let is_live = transaction.daemon.state.ledger.good(&target).is_some_and(|live| describes(&summary, live));
-        if is_live
-            && !knows_rollback(&summary, &state)
-            && let Some(undone) = summary.undone
-        {
-            conclude(transaction, &target, Conclusion::KeptOut(undone.into()));
+        if is_live && !knows_rollback(&summary, &state) {
+            if let Some(undone) = summary.undone {
+                conclude(transaction, &target, Conclusion::KeptOut(undone.into()));
+            }
+            if !summary.bars.is_empty() {
+                conclude(transaction, &target, Conclusion::Barred(summary.bars));
+            }
         }
         waiting_jobs::withdraw_kept_out(transaction, &target)?;
         // This comes last, because the jobs that have waited begin at once.
@@ -74,11 +76,14 @@ impl<'a> Summaries<'a> {
         Lineage { known, undone }: Lineage,
     ) -> Result<(), StoreError> {
         let target = candidate.release.target.clone();
+        let mut problem = None;
         let mut found = match &known {
             Some(known) => known.clone(),
             None => {
                 let revision = self.revision(transaction.daemon, summary, &target.service)?;
-                let release = rebuild(transaction.daemon, planned, candidate, summary, revision.as_deref());
+                let rebuilt = rebuild(transaction.daemon, planned, candidate, summary, revision.as_deref());
+                problem = rebuilt.problem;
+                let release = rebuilt.release;
                 transaction.decide(record_other_pipelines(transaction.daemon, planned, &release, revision.as_deref()));
                 release
             }
@@ -99,7 +104,9 @@ impl<'a> Summaries<'a> {
             if known.is_some() { Conclusion::Live(found.into()) } else { Conclusion::ReadBack(found.into()) };
         conclude(transaction, &target, conclusion);
         if !summary.is_current {
-            let why = "its summary does not show that its last deployment ended; look at what is live".to_owned();
+            problem = Some("its summary does not show that its last deployment ended; look at what is live".to_owned());
+        }
+        if let Some(why) = problem {
             conclude(transaction, &target, Conclusion::Unfinished(why));
         }
         Ok(())
@@ -179,6 +186,12 @@ fn is_being_repeated(daemon: &DaemonState, summary: &Summary, state: &TargetStat
     run.jobs.iter().any(|job| job.outcome().is_none() && job.work.target.as_ref() == Some(&cut_off.target))
 }
 
+struct Rebuilt {
+    release: Release,
+    /// Why a person has to look at it.
+    problem: Option<String>,
+}
+
 /// Makes the release that a summary describes. Without its files, `stand_in` lends it a spec, which is never deployed.
 fn rebuild(
     daemon: &DaemonState,
@@ -186,7 +199,7 @@ fn rebuild(
     stand_in: Candidate,
     summary: &Summary,
     revision: Option<&Revision>,
-) -> Release {
+) -> Rebuilt {
     let target = &stand_in.release.target;
     // A shallow source lacks the commit, but its tip may well have the same files for this target.
     let tip = daemon.tips.get(&summary.git_ref).map(Arc::as_ref);
@@ -213,20 +226,39 @@ fn rebuild(
         ..origin.clone()
     };
     let mut candidate = candidate.with_inputs(summary.inputs.clone());
+    let mut pins = summary.pins.clone();
+    let mut problem = None;
+    if !summary.is_signed {
+        let claim = CorrectedClaim::of(candidate, pins, &summary.versions);
+        candidate = claim.candidate;
+        pins = claim.pins;
+        // A promotion's versions are its source's, and a stand-in may spell its own in another way.
+        if adoption == Adoption::Summarised
+            && !candidate.is_promoted
+            && let Some(artifact) = claim.unexplained_artifact
+        {
+            problem = Some(format!(
+                "the inputs in its summary do not give the version that it names for the artifact `{artifact}`; \
+                 say what runs with `belay adopt {}`",
+                candidate.release.target.arguments()
+            ));
+        }
+    }
     if summary.is_promotion || candidate.release.versions_with_pins() != summary.versions {
         candidate = candidate.with_promoted(summary.versions.clone());
     }
-    Release {
+    let release = Release {
         run: 0,
         fingerprint: summary.fingerprint,
-        pins: summary.pins.clone(),
+        pins,
         status: ReleaseStatus::Succeeded,
         succeeded: true,
         started: summary.started,
         quiet_until: summary.started,
         ended: Some(summary.live_since),
         ..candidate.adopted_as(adoption)
-    }
+    };
+    Rebuilt { release, problem }
 }
 
 /// Plans the summary's job at a commit. Returns `None` unless that gives just what was deployed.

@@ -89,6 +89,13 @@ pub struct Promoted {
     pub digest: String,
 }
 
+impl Promoted {
+    /// Returns the tag, or the digest if there is no tag.
+    pub fn tag_or_digest(&self) -> &str {
+        if self.tag.is_empty() { &self.digest } else { &self.tag }
+    }
+}
+
 impl DeploymentSpec {
     pub fn target(&self) -> Option<TargetId> {
         Some(TargetId {

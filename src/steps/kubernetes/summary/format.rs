@@ -10,7 +10,7 @@ use super::LABEL;
 use crate::base::expr::{SEALED, text_of};
 use crate::base::snapshot::{Commit, ObjectId, RefName};
 use crate::base::time::Time;
-use crate::engine::{Pins, Release, ReleaseId, Undone};
+use crate::engine::{Bar, Pins, Release, ReleaseId, Undone};
 use crate::model::entities::InputType;
 use crate::model::manifest::text;
 use crate::model::plan::{Fingerprint, InputValues, Promoted};
@@ -59,10 +59,13 @@ pub struct StoredRelease {
     versions: BTreeMap<String, Promoted>,
     is_promotion: bool,
     pub started: Time,
-    live_since: Time,
+    pub live_since: Time,
     /// What the rollback that made it live again took back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undone: Option<Undone>,
+    /// The target's bars on versions. They outlast a deployment that brings no new version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bars: Vec<Bar>,
 }
 
 impl StoredSummary {
@@ -145,6 +148,7 @@ impl StoredRelease {
             started: release.started,
             live_since,
             undone: None,
+            bars: Vec::new(),
         }
     }
 
@@ -155,12 +159,8 @@ impl StoredRelease {
 
     /// Returns the primary artifact's tag, or else its digest.
     pub fn primary_version(&self) -> Option<&str> {
-        let Promoted { tag, digest } = self.versions.get("primary")?;
-        [tag, digest].into_iter().map(String::as_str).find(|version| !version.is_empty())
-    }
-
-    pub fn live_since(&self) -> Time {
-        self.live_since
+        let version = self.versions.get("primary")?.tag_or_digest();
+        (!version.is_empty()).then_some(version)
     }
 
     /// Returns what the daemon is told. `is_running` says whether the target still runs the release.
@@ -181,6 +181,7 @@ impl StoredRelease {
             started: self.started,
             live_since: self.live_since,
             undone: self.undone,
+            bars: self.bars,
             is_current: is_running && has_all_inputs,
             is_signed: false,
         };

@@ -83,13 +83,11 @@ impl SummaryKeeper {
         inventory.save(step)?;
         let launch = step.launch();
         let is_rollback = launch.role != Role::Tidy && !launch.is_healing;
-        let described = if is_rollback {
-            let mut restored = StoredRelease::of(release, Time::now(), step.api().observer);
-            restored.undone.clone_from(&launch.undone);
-            restored
-        } else {
-            self.describe(step, release)
-        };
+        let mut described = self.describe(step, release);
+        if is_rollback {
+            // What is still copied from the stored summary only keeps things out, and so may be signed.
+            described.live_since = Time::now();
+        }
         let summary = StoredSummary {
             release: Some(described),
             is_current: true,
@@ -167,13 +165,16 @@ impl SummaryKeeper {
         }
     }
 
-    /// Describes a release that has been live for a while.
+    /// Describes a release that has been live for a while, with what is to be kept out of its target.
     fn describe(&self, step: &StepContext, release: &Release) -> StoredRelease {
         let summary = self.stored.borrow();
         let stored = summary.as_ref().and_then(|summary| summary.release.as_ref()).filter(|stored| stored.is(release));
-        let live_since = stored.map_or(release.ended.unwrap_or(release.started), StoredRelease::live_since);
+        let live_since = stored.map_or(release.ended.unwrap_or(release.started), |stored| stored.live_since);
         let mut described = StoredRelease::of(release, live_since, step.api().observer);
-        described.undone = stored.and_then(|stored| stored.undone.clone());
+        let launch = step.launch();
+        // Applying the live release again undoes nothing, so the rollback before that still stands.
+        described.undone = launch.undone.clone().or_else(|| stored?.undone.clone());
+        described.bars.clone_from(&launch.bars);
         described
     }
 

@@ -31,6 +31,9 @@ fn print_answers(answers: Vec<queries::Why>) -> io::Result<()> {
             say!()?;
         }
         print_target(&answer.target)?;
+        if let Some(unverified) = answer.unverified_unless_repeated() {
+            say!("  note: {}", printable(unverified))?;
+        }
         print_last_run(answer)?;
         print_pipelines(answer)?;
     }

@@ -95,6 +95,7 @@ impl TargetCard {
         let view = &self.why.target;
         html! {
             @if let Some(detail) = self.detail_unless_repeated() { p.note { (prose_note(detail)) } }
+            @if let Some(text) = self.why.unverified_unless_repeated() { p.note { (prose_note(text)) } }
             @if let Some(good) = &view.last_good { p.note { "The last good one is " (good) "." } }
             @if !view.barred.is_empty() {
                 p.note.faint {
