@@ -53,6 +53,22 @@ impl Simulation {
 }
 
 #[test]
+fn a_custom_approval_that_was_being_asked_is_asked_again_and_gives_its_slot_back() {
+    let mut simulation = with_record(SERVICE);
+    simulation.commit(
+        "#- ask.yaml
+pipeline:
+  on: push
+  stages: [{steps: [{approval: {uses: custom, with: {run: S=yes, approve: \"output.S == 'yes'\"}}}, deploy]}]",
+    );
+    assert_eq!(simulation.state().ledger.running(), 1);
+    simulation.lose_state();
+    simulation.settle();
+    assert_eq!(simulation.runner.texts_since(0).last(), Some(&"deploy"));
+    assert_eq!(simulation.state().ledger.running(), 0);
+}
+
+#[test]
 fn a_tag_that_comes_after_the_first_look_is_new_to_a_rebuilt_daemon() {
     let mut simulation = following("*it");
     simulation.lose_state();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::script::Script;
 use crate::engine::{AttemptId, Command, Launch, Report};
-use crate::model::entities::FailureKind;
+use crate::model::entities::{Action, FailureKind};
 use crate::model::step_kind::OnOutage;
 
 /// The result of a step that could not reach its cluster.
@@ -99,7 +99,7 @@ impl FakeRunner {
     }
 
     /// Ends every script without a result, as the machine is lost. A rebuilt daemon may start those that are safe to
-    /// repeat again, even if they had ended.
+    /// repeat again, even if they had ended. That includes a custom approval's, which is written to be run many times.
     pub fn lose_machine(&mut self) {
         self.running.clear();
         self.asked_to_give_way.clear();
@@ -107,6 +107,7 @@ impl FakeRunner {
         for script in &mut self.started {
             let effects = script.launch.step.effects();
             script.may_start_anew |= effects.is_some_and(|effects| effects.is_repeatable || !effects.changes_target);
+            script.may_start_anew |= matches!(script.launch.step.action, Action::Poll(_));
         }
     }
 

@@ -43,15 +43,24 @@ enum Recovery {
 }
 
 pub fn take_up_recorded_runs(context: &mut EventContext) {
-    context.state.ledger.slots.vacate_all();
     for id in context.state.find_jobs(Job::holds_lock) {
         let Some(mut job) = context.job(id) else { continue };
         job.touch();
+        vacate_slots(&mut job);
         match choose_recovery(job.view()) {
             Recovery::CarryOn => {}
             Recovery::DeployAgain => deploy_again(&mut job),
             Recovery::RepeatUpkeep => repeat_upkeep(job.job),
             Recovery::AskOperator => ask_operator(&mut job),
+        }
+    }
+}
+
+/// A job with a lock keeps none of its attempts. One without a lock keeps its custom approval's, which will report.
+fn vacate_slots(context: &mut JobContext) {
+    for (_, record) in context.job.attempts() {
+        if record.takes_slot() {
+            context.ledger.slots.vacate(context.id.run);
         }
     }
 }
