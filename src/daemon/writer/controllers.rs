@@ -115,7 +115,7 @@ impl Controllers {
     ///
     /// Each round's runs may end at once, or free a target, and so ask for another round.
     fn fire_triggers(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
-        // A vote must not find such a promotion still waiting, so this is never put off.
+        // A vote must not find a promotion still waiting whose source has moved on, so withdrawing is never put off.
         if self.backlog.due().is_some() && self.promotions.withdraw_outdated(transaction) {
             self.save(transaction)?;
         }

@@ -16,13 +16,14 @@ pub struct RunAgenda {
     is_outdated: bool,
     flows: Flows,
     pools: Pools,
-    /// Each job's, as they last stood.
+    /// Each job's milestones, as they last stood.
     jobs: Vec<JobMilestones>,
     run: RunMilestones,
     unfinished_jobs: usize,
     /// The pending jobs that may yet run after a failure. Whether they do depends on any other job.
     after_failure: BTreeSet<usize>,
-    /// Whether a pending job waits together with others, and has told them what for. They are then woken together.
+    /// Whether a pending job's wait depends on other pending jobs, as when they take their locks together. Its visit
+    /// sets what those wait for too, so a pass then has to move all the pending jobs or none.
     has_joint_wait: bool,
     /// Whether the pass under way has every pending job.
     is_pass_whole: bool,
@@ -144,7 +145,8 @@ impl RunAgenda {
         self.awake.extract_if(.., is_in_pass).collect()
     }
 
-    /// Notes that a pending job has to wait, and has read or changed other pending jobs to find that out.
+    /// Notes that a pending job has to wait, and has read or changed other pending jobs to find that out. If this pass
+    /// has left some of them out, the job stays awake, so that a whole pass follows.
     pub fn note_joint_wait(&mut self, job: usize) {
         self.has_joint_wait = true;
         if !self.is_pass_whole {
