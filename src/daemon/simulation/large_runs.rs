@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Simulation, target};
-use crate::engine::RunStatus;
+use crate::engine::{Event, RunStatus};
 
 const SMALL: &str = "#- small.yaml
 service: {name: small, artifacts: {primary: {tag: TAG}}}
@@ -75,6 +75,108 @@ fn a_job_that_has_begun_goes_on_before_another_run_begins() {
         simulation.commit(&small_service("3"));
     });
     assert_eq!(scripts, "a, b, c, small 3");
+}
+
+/// Returns pipelines that each start a run of their own. `NAME` in `steps` stands for the pipeline's name.
+fn pipelines(names: &[&str], steps: &str) -> String {
+    let mut files = String::new();
+    for name in names {
+        let steps = steps.replace("NAME", name);
+        files += &format!("#- {name}.yaml\npipeline: {{id: {name}, on: push, stages: [{{steps: [{steps}]}}]}}\n");
+    }
+    files
+}
+
+#[test]
+fn new_runs_take_no_slot_from_the_jobs_that_have_begun() {
+    let mut simulation = Simulation::new(2);
+    simulation.commit(&big_pipeline("{steps: [first, second], strategy: {for: 2}}"));
+    simulation.commit(&pipelines(&["a", "b"], "NAME"));
+    assert_eq!(finish_oldest(&mut simulation), "second");
+    assert_eq!(finish_oldest(&mut simulation), "second");
+    assert_eq!(finish_oldest(&mut simulation), "a");
+}
+
+#[test]
+fn a_loop_lets_one_script_go_ahead_at_a_time() {
+    let mut simulation = Simulation::new(1);
+    let scripts = simulation.scripts_after(|simulation| {
+        simulation.commit(&big_pipeline("{steps: [{run: big, strategy: {for: 3}}]}"));
+        simulation.commit(&pipelines(&["a", "b", "c", "d"], "NAME"));
+    });
+    assert_eq!(scripts, "big, a, big, b, big, c, d");
+}
+
+#[test]
+fn many_loops_do_not_all_begin_before_the_first_has_ended() {
+    let mut simulation = Simulation::new(2);
+    simulation.commit(&pipelines(&["a", "b", "c", "d", "e", "f"], "{run: NAME, strategy: {for: 4, max-parallel: 1}}"));
+    while !simulation.state().runs.is_empty() {
+        let begun = simulation.state().jobs().filter(|(_, job)| job.holds_lock()).count();
+        assert!(begun <= 3, "{begun} jobs share two slots");
+        finish_oldest(&mut simulation);
+    }
+}
+
+#[test]
+fn custom_approvals_take_turns_with_new_runs() {
+    let mut simulation = Simulation::new(1);
+    let ask = "{approval: {uses: custom, with: {run: S=NAME, retry: 1s, approve: \"output.S == 'yes'\"}}}";
+    simulation.commit(&pipelines(&["a", "b"], ask));
+    assert_eq!(finish_oldest(&mut simulation), "S=b");
+    simulation.commit(&pipelines(&["new"], "NAME"));
+    simulation.set_time(simulation.now.plus(Duration::from_secs(2)));
+    assert_eq!(finish_oldest(&mut simulation), "new");
+}
+
+#[test]
+fn two_pipelines_of_one_push_reach_each_target_in_the_same_order() {
+    let mut repository = "#- all.yaml\nenvironment: {name: qa}".to_owned();
+    for name in ["first", "second"] {
+        let stages = format!("[{{steps: ['{name} ${{{{ service.name }}}}']}}]");
+        repository +=
+            &format!("\n---\npipeline: {{id: {name}, on: push, service: all, environment: qa, stages: {stages}}}");
+    }
+    let services = ["a", "b", "c", "d", "e", "f"];
+    for service in services {
+        repository += &format!("\n---\nservice: {{name: {service}}}");
+    }
+    let mut simulation = Simulation::new(2);
+    simulation.commit(&repository);
+    // The newest script ends first, so that the second run is often the one with fewer slots.
+    while let Some(script) =
+        simulation.runner.started().iter().rfind(|script| simulation.runner.is_running(script.attempt))
+    {
+        simulation.finish_naturally(script.attempt);
+    }
+
+    let scripts = simulation.runner.texts_since(0);
+    for service in services {
+        let on_target: Vec<&str> =
+            scripts.iter().filter_map(|text| text.strip_suffix(&format!(" {service}"))).collect();
+        assert_eq!(on_target, ["first", "second"], "on {service}");
+    }
+}
+
+#[test]
+fn a_newer_run_goes_ahead_once_the_older_one_is_no_longer_ready() {
+    let mut simulation = Simulation::new(1);
+    simulation.commit(&big_pipeline("{steps: [big]}"));
+    simulation.commit(
+        "#- all.yaml
+environment: {name: live, approvals: {minimum: 1}}
+---
+service: {name: api}
+---
+pipeline: {id: first, on: push, service: api, environment: live, stages: [{steps: [first]}]}
+---
+pipeline: {id: second, on: push, service: api, environment: live, stages: [{steps: [second]}]}",
+    );
+    for approval in simulation.awaited_approvals() {
+        simulation.act_as("ann", approval.approve()).unwrap();
+    }
+    simulation.transact([Event::Unvote(2, "ann".to_owned())]);
+    assert_eq!(finish_oldest(&mut simulation), "second");
 }
 
 #[test]

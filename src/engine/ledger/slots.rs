@@ -1,7 +1,8 @@
 //! Limits how many scripts run at once, and shares those slots between runs.
 //!
-//! A free slot goes to the run that has the fewest. So a run of thousands of targets, or a long loop, keeps another
-//! service waiting only until one of its scripts ends.
+//! A job that has begun goes on first: it holds a lock, its target may be half deployed, and its timeouts are running.
+//! Otherwise a free slot goes to the run that has the fewest. So a run of thousands of targets keeps another service
+//! waiting only until one of its jobs ends, and a long loop only until one of its scripts does.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,8 @@ pub struct Slots {
     shares: BTreeMap<RunId, Share>,
     /// How many slots have been given out so far.
     given: u64,
+    /// Whether a [`Claim::Iteration`] was left in line when the last slot was given out.
+    has_loop_given_way: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,8 +35,12 @@ struct Share {
 pub enum Claim {
     /// The next step of a job that holds its lock.
     NextStep,
-    /// A step in a loop.
+    /// A step in a loop, whose job stands still until it starts.
     Iteration,
+    /// A step in a loop, whose job has another script running.
+    ExtraIteration,
+    /// A custom approval's script, in a job that has yet to take its lock.
+    Poll,
     /// The start of a job.
     NewJob,
 }
@@ -71,28 +78,44 @@ impl Slots {
 
     pub fn withdraw_claims(&mut self, job: JobId) {
         let Some(share) = self.shares.get_mut(&job.run) else { return };
-        for claim in [Claim::NextStep, Claim::Iteration, Claim::NewJob] {
+        for claim in [Claim::NextStep, Claim::Iteration, Claim::ExtraIteration, Claim::Poll, Claim::NewJob] {
             share.line.remove(&(claim, job.index));
         }
     }
 
+    /// Tells whether a job lacks nothing but a slot to take its lock.
+    pub fn is_waiting_to_begin(&self, job: JobId) -> bool {
+        self.shares.get(&job.run).is_some_and(|share| share.line.contains(&(Claim::NewJob, job.index)))
+    }
+
     /// Returns the job that is to have a free slot, if one is free and wanted.
     ///
-    /// Among runs that have equally few, a job that has begun goes on first, as it holds a lock and may have left its
-    /// target half deployed. New jobs and iterations take turns, and last the oldest run wins.
+    /// Urgent claims go first. Then the run with the fewest slots wins, then the one that has gone longest without
+    /// getting one, and last the oldest.
     pub fn next_in_line(&self) -> Option<JobId> {
         if self.occupied >= self.capacity {
             return None;
         }
         let first_of_each_run = self.shares.iter().filter_map(|(run, share)| {
             let (claim, index) = *share.line.first()?;
-            let rank = (share.occupied, claim != Claim::NextStep, share.last_given);
+            let rank = (!self.is_urgent(claim), share.occupied, share.last_given);
             Some((rank, JobId { run: *run, index }))
         });
         first_of_each_run.min().map(|(_, job)| job)
     }
 
+    /// A loop lets one script of other work go ahead, and no more. Otherwise a commit to hundreds of services would
+    /// begin them all, and each loop would wait for all the others between its iterations, until its stage timed out.
+    fn is_urgent(&self, claim: Claim) -> bool {
+        match claim {
+            Claim::NextStep => true,
+            Claim::Iteration => self.has_loop_given_way,
+            Claim::ExtraIteration | Claim::Poll | Claim::NewJob => false,
+        }
+    }
+
     pub fn occupy(&mut self, run: RunId) {
+        self.has_loop_given_way = self.shares.values().any(Share::has_waiting_loop);
         self.occupied += 1;
         self.given += 1;
         let given = self.given;
@@ -117,5 +140,11 @@ impl Slots {
 
     fn share(&mut self, run: RunId) -> &mut Share {
         self.shares.entry(run).or_default()
+    }
+}
+
+impl Share {
+    fn has_waiting_loop(&self) -> bool {
+        self.line.range((Claim::Iteration, 0)..=(Claim::Iteration, usize::MAX)).next().is_some()
     }
 }

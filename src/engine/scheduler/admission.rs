@@ -41,7 +41,10 @@ fn may_begin(context: &mut RunContext, index: usize, together: &BTreeSet<usize>)
         return false;
     }
     let id = JobId { run: context.run.id, index };
-    if are_locks_free(context, together) && context.ledger.slots.claim(id, Claim::NewJob) {
+    if are_locks_free(context, together)
+        && !is_behind_older_run(context, together)
+        && context.ledger.slots.claim(id, Claim::NewJob)
+    {
         return true;
     }
     for job in together {
@@ -53,6 +56,16 @@ fn may_begin(context: &mut RunContext, index: usize, together: &BTreeSet<usize>)
 fn are_locks_free(context: &RunContext, jobs: &BTreeSet<usize>) -> bool {
     let mut targets = jobs.iter().flat_map(|job| &context.run.jobs[*job].work.target);
     targets.all(|target| context.ledger.lock_holder(target).is_none())
+}
+
+/// Tells whether a job of an older run waits only for a slot, to begin on one of these jobs' targets.
+///
+/// Slots do not go to the oldest run. Without this check, two pipelines that one push fires would reach a target in
+/// either order, depending on how busy the daemon is.
+fn is_behind_older_run(context: &RunContext, jobs: &BTreeSet<usize>) -> bool {
+    let targets = jobs.iter().flat_map(|job| &context.run.jobs[*job].work.target);
+    let mut on_targets = targets.flat_map(|target| context.agenda.targets().unfinished_jobs(target));
+    on_targets.any(|other| other.run < context.run.id && context.ledger.slots.is_waiting_to_begin(other))
 }
 
 /// A job that has not begun waits until belay has seen its target, as that may tell which version to keep.

@@ -3,7 +3,8 @@
 //! A pass moves the jobs that are awake. A job that can go no further sleeps until one of these wakes it:
 //! - an event for it, its run or its target, new gate rules, or the start or end of a freeze;
 //! - its own deadline, or its turn for a slot;
-//! - a milestone of a job on the same target, or of one that it waits for in its run.
+//! - a milestone of a job on the same target, or of one that it waits for in its run;
+//! - a job on the same target that leaves the line for a slot.
 //!
 //! To wake a job needlessly only costs time. To leave one asleep that could move would leave a deployment stuck, so in
 //! tests, `full_walk` looks for such a job after every event. None of this is stored: a state that is loaded has every
@@ -29,7 +30,7 @@ pub struct Agenda {
     timers: Timers,
     /// The jobs with an attempt that has been asked to give way.
     asked_to_give_way: BTreeSet<JobId>,
-    /// When each freeze ends that was in force at the last event.
+    /// What [`Ledger::freeze_ends`] returned at the last event.
     freeze_ends: Vec<Option<Time>>,
 }
 

@@ -68,7 +68,12 @@ pub fn walk(context: &mut RunContext, kind: PassKind) -> bool {
         return false;
     }
     let mut nodes = Vec::new();
+    let mut waiting_to_begin = Vec::new();
     for index in jobs {
+        let id = JobId { run: context.run.id, index };
+        if context.ledger.slots.is_waiting_to_begin(id) {
+            waiting_to_begin.push(id);
+        }
         forget_wait(context, index);
         nodes.extend(&context.run.jobs[index].work.nodes);
     }
@@ -86,7 +91,20 @@ pub fn walk(context: &mut RunContext, kind: PassKind) -> bool {
         barriers::open(context);
         context.update_agenda();
     }
+    for id in waiting_to_begin {
+        wake_target_if_out_of_line(context, id);
+    }
     true
+}
+
+/// Newer runs stay off a target while a job is in line to begin there. It may leave the line without reaching a
+/// milestone, as when a freeze begins.
+fn wake_target_if_out_of_line(context: &mut RunContext, id: JobId) {
+    if !context.ledger.slots.is_waiting_to_begin(id)
+        && let Some(target) = &context.run.jobs[id.index].work.target
+    {
+        context.agenda.wake_target(target);
+    }
 }
 
 /// What a job waits for is found anew in each pass, so that no reason outlives its cause.

@@ -114,12 +114,22 @@ fn occupies(step: &Step, occupancy: Occupancy) -> bool {
 /// Tells whether the limit on running scripts lets an attempt start. Only a deployment's own steps queue for a slot,
 /// and nothing starts while the daemon is starting or stopping.
 fn claim_room(context: &mut JobContext, at: StepRef, placement: &Placement) -> bool {
-    let stage = &context.job.stages[at.stage];
-    if !placement.takes_slot || stage.role != Role::Deploy {
+    if !placement.takes_slot || context.job.role(at) != Role::Deploy {
         return !context.ledger.slots.is_closed();
     }
+    context.ledger.slots.claim(context.id, claim_for(context.job, at))
+}
+
+fn claim_for(job: &Job, at: StepRef) -> Claim {
+    if !job.holds_lock() {
+        return Claim::Poll;
+    }
+    let stage = &job.stages[at.stage];
     let is_in_loop = stage.around(at.index).any(|index| stage.steps[index].shape == Shape::Loop);
-    context.ledger.slots.claim(context.id, if is_in_loop { Claim::Iteration } else { Claim::NextStep })
+    if !is_in_loop {
+        return Claim::NextStep;
+    }
+    if job.attempts().any(|(_, record)| record.takes_slot()) { Claim::ExtraIteration } else { Claim::Iteration }
 }
 
 /// Returns the step's deadline, or fails if that has passed.
