@@ -70,6 +70,15 @@ fn a_version_in_git_needs_its_commit_which_must_be_in_the_branchs_history() {
 }
 
 #[test]
+fn a_past_commit_is_not_judged_by_what_its_files_hold_today() {
+    let sandbox = Sandbox::with(&[service("1", ""), ship(""), "\n#- extra.yaml\n[unclosed".to_owned()].concat());
+    let first = sandbox.shell("git rev-parse --short HEAD");
+    sandbox.commit("#- extra.yaml\noverrides: {environment: live, variables: {WORKERS: 2}}");
+    let _daemon = sandbox.serve_in_doubt(&["--adopt"]);
+    assert_has(&sandbox.belay(&["adopt", "api", "live", "--commit", &first]).ok(), "runs release 2 (1)");
+}
+
+#[test]
 fn a_persons_word_does_not_pass_for_an_approval() {
     let sandbox = Sandbox::with(&[service(FROM_INPUT, ""), release_and_promote("type: production")].concat());
     let _daemon = sandbox.serve(&[]);

@@ -134,7 +134,7 @@ impl WatchedRepository {
         {
             return Ok(None);
         }
-        match import_revision(daemon, name, id, reader, others, only_service) {
+        match import_revision(daemon, name, id, reader, others, Purpose::Past { only_service }) {
             Ok(revision) => Ok(revision),
             Err(ReadTipError::Source(_)) => Ok(None),
             Err(ReadTipError::Store(error)) => Err(error),
@@ -313,7 +313,9 @@ impl WatchedRepository {
             }
             return Err(ReadTipError::Source(error));
         }
-        let Some(tip) = import_revision(transaction.daemon, name, id, reader, others, None)? else { return Ok(()) };
+        let Some(tip) = import_revision(transaction.daemon, name, id, reader, others, Purpose::NextTip)? else {
+            return Ok(());
+        };
         record_rewrite(transaction, name, id, reader)?;
         transaction.log(format!("{name} is at {} {}", short(id), tip.commit.subject()).trim_end().to_owned());
         tips::replace(transaction, self.first_branch.as_ref(), name, tip)?;
@@ -324,6 +326,15 @@ impl WatchedRepository {
     }
 }
 
+/// What a commit is read for.
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    /// It follows the ref's tip, which says what the files that have just broken used to hold.
+    NextTip,
+    /// It came before the ref's tip, so what its files hold today says nothing about them.
+    Past { only_service: Option<&'a str> },
+}
+
 /// Copies a commit's files into the store, and plans them. Returns `None` if the commit is the ref's tip already.
 fn import_revision(
     daemon: &DaemonState,
@@ -331,7 +342,7 @@ fn import_revision(
     id: &str,
     reader: &dyn Reader,
     others: &OtherRepositories,
-    only_service: Option<&str>,
+    purpose: Purpose,
 ) -> Result<Option<Revision>, ReadTipError> {
     let store = &daemon.store;
     let old = daemon.tips.get(name).map(|old| &**old);
@@ -348,10 +359,10 @@ fn import_revision(
         }
         Err(error) => return Err(error.into()),
     }
-    let planned = match old {
-        Some(old) if only_service.is_some() => old.read_similar(commit, tree, Some(name), store, only_service),
-        Some(old) => old.next(commit, tree, Some(name), store),
-        None => Revision::read(commit, tree, Some(name), store),
+    let planned = match (old, purpose) {
+        (Some(old), Purpose::NextTip) => old.next(commit, tree, Some(name), store),
+        (Some(old), Purpose::Past { only_service }) => old.read_similar(commit, tree, Some(name), store, only_service),
+        (None, _) => Revision::read(commit, tree, Some(name), store),
     };
     let tip = planned.map_err(StoreError::from)?;
     Ok(Some(mounts::update(store, others, name, &tip, old)?.unwrap_or(tip)))
