@@ -78,11 +78,12 @@ fn paths_to_decide(old: &Catalog, new: &Catalog, diff: &TreeDiff) -> Option<BTre
             paths.extend(matching_paths(&new.tree, &filter));
         }
     }
+    // A file behind a link is also loose under the link's path. An unchanged link may come to lead elsewhere, as
+    // `build/../lib` does once there is a folder `build`.
     for link in new.tree.links() {
-        for tree in [&old.tree, &new.tree] {
-            if tree.real_paths_behind(&link).ok()?.iter().any(|path| paths.contains(path)) {
-                return None;
-            }
+        let behind = new.tree.real_paths_behind(&link).ok()?;
+        if behind != old.tree.real_paths_behind(&link).ok()? || behind.iter().any(|path| paths.contains(path)) {
+            return None;
         }
     }
     // A file that holds entities is never loose, so it costs nothing to decide.
