@@ -11,8 +11,8 @@ use super::{Borrowed, Entry, File, ObjectId, Objects, Tree};
 pub struct Memory(HashMap<ObjectId, Vec<u8>>);
 
 impl Memory {
-    /// Reads files that each start with `#- path`. `#- path -> target` is a link, and
-    /// `#- path (submodule)` is a submodule that was never fetched.
+    /// Reads files that each start with `#- path`. `#- path -> target` is a link, `#- path (executable)` has that
+    /// bit set, and `#- path (submodule)` is a submodule that was never fetched.
     pub fn add(&mut self, fixture: &str) -> Arc<Tree> {
         let fixture = format!("\n{fixture}");
         let mut entries = Vec::new();
@@ -24,7 +24,11 @@ impl Memory {
                 entries.push((path.into(), Entry::MissingSubmodule(ObjectId::sha256(text.as_bytes()))));
             } else {
                 let content = format!("{}\n", text.trim_end());
-                entries.push((header.into(), self.file(content.into_bytes())));
+                let mut entry = self.file(content.into_bytes());
+                if let Entry::File(file) = &mut entry {
+                    file.executable = header.ends_with(" (executable)");
+                }
+                entries.push((header.trim_end_matches(" (executable)").into(), entry));
             }
         }
         Tree::from_paths(entries)

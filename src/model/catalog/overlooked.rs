@@ -5,9 +5,22 @@ use std::cell::Cell;
 use super::reader::Read;
 use crate::base::snapshot::Lookup;
 
-/// The kinds that can make a difference by themselves to a job with a target.
-pub const READS: [&str; 8] =
-    ["files", "kind", "entity", "all of a kind", "common overrides", "a service's overrides", "loose files", "shared"];
+/// The kinds of read that a job with a target makes.
+pub const READS: [&str; 10] = [
+    "files",
+    "file",
+    "kind",
+    "entity",
+    "all of a kind",
+    "common overrides",
+    "a service's overrides",
+    "repositories",
+    "loose files",
+    "shared",
+];
+
+/// Only gates make this read, and they are planned at every commit.
+pub const EVERY_FILE: &str = "every file";
 
 thread_local!(static OVERLOOKED: Cell<&'static str> = const { Cell::new("") });
 
@@ -29,7 +42,7 @@ pub(super) fn includes(read: &Read) -> bool {
         Read::OverridesFor(_) => "a service's overrides",
         Read::Repositories => "repositories",
         Read::LooseFiles => "loose files",
-        Read::EveryFile => "every file",
+        Read::EveryFile => EVERY_FILE,
         Read::Shared(_) => "shared",
     };
     OVERLOOKED.get() == name

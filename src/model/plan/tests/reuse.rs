@@ -6,7 +6,7 @@ use std::io;
 use super::{Revision, read};
 use crate::base::snapshot::memory::Memory;
 use crate::base::snapshot::{Commit, ObjectId, Objects, RefName};
-use crate::model::catalog::overlooked;
+use crate::model::catalog::{CatalogDiff, CatalogReader, overlooked};
 use crate::model::plan::{PlanJob, ServiceJobs};
 
 /// Each `«a|b»` is one of those, and usually the first. So choosing again edits, adds, removes or renames something.
@@ -140,7 +140,7 @@ fn any_history_gives_the_plans_of_first_readings() {
         let after = fixture(&choices);
         let fresh = repository.first_reading(&after);
 
-        let service = random.choice(["a", "b", "c", "d", "e", "f"]).unwrap();
+        let service = random.choice(["a", "b", "c", "d", "e", "f", "k"]).unwrap();
         let narrow = repository.similar(&tip, &after, Some(service));
         assert_same(&outcome_for(&narrow, &fresh, service), &outcome_for(&fresh, &fresh, service), &before, &after);
 
@@ -171,6 +171,24 @@ fn a_read_that_is_overlooked_gives_another_plan() {
         });
     }
     assert_eq!(unnoticed, [""; 0]);
+}
+
+/// No plan shows this read, so the diff is asked itself.
+#[test]
+fn any_change_affects_a_read_of_every_file() {
+    let mut repository = Repository::default();
+    let usual = usual_fixture();
+    let first = repository.first_reading(&usual);
+    let reader = CatalogReader::new(&first.catalog);
+    reader.every_file();
+    let reads = reader.finish();
+    let is_affected = |next: &Revision| CatalogDiff::between(&first.catalog, &next.catalog).unwrap().affects(&reads);
+
+    assert!(!is_affected(&repository.next(&first, &usual)));
+    // Markdown is never loose, so no other read sees it.
+    let next = repository.next(&first, &format!("{usual}#- README.md"));
+    assert!(is_affected(&next));
+    assert!(!overlooked::without(overlooked::EVERY_FILE, || is_affected(&next)));
 }
 
 /// Lists the services of which `next` has planned a job.
