@@ -92,6 +92,7 @@ impl ContentBuilder<'_> {
         contents
     }
 
+    /// Returns a draft for each of `jobs`, in their order.
     fn draft_all(
         &self,
         jobs: &[JobOutline],
@@ -114,7 +115,14 @@ impl ContentBuilder<'_> {
             self.draft(nodes, finder, objects)
         });
         let mut drafted = drafted.into_iter();
-        reused.into_iter().filter_map(|content| content.map(Draft::Built).or_else(|| drafted.next())).collect()
+        let mut drafts = Vec::with_capacity(jobs.len());
+        for content in reused {
+            drafts.push(match content {
+                Some(content) => Draft::Built(content),
+                None => drafted.next().expect("each job that was not taken over has been drafted"),
+            });
+        }
+        drafts
     }
 
     fn draft(&self, nodes: &[&Node], finder: &mut FileFinder, objects: &dyn Objects) -> Draft {
