@@ -22,6 +22,7 @@ mod rollouts;
 mod runner;
 mod scenarios;
 mod script;
+mod sleeping_promotions;
 mod source;
 mod waves;
 

@@ -34,7 +34,9 @@ impl Promotions {
         }
         let Some(context) = transaction.daemon.context() else { return false };
         let may_have_changed = |service: &str| {
-            transaction.has_changed_targets_of(service) || transaction.has_new_tip() && self.agenda.is_awake(service)
+            // A new tip has woken every service whose jobs it changes.
+            let may_have_new_jobs = transaction.has_new_tip() && self.agenda.is_awake(service);
+            may_have_new_jobs || transaction.has_changed_targets_of(service)
         };
         let outdated = trigger::outdated_promotions(context, may_have_changed);
         let has_found_any = !outdated.is_empty();
@@ -56,6 +58,7 @@ impl Promotions {
         }
     }
 
+    /// Tells the agenda of any change to the first branch's tip since the last call.
     fn follow_tip(&mut self, daemon: &DaemonState) {
         let tip = daemon.first_tip().map(|(_, tip)| tip.clone());
         match (&self.tip, &tip) {

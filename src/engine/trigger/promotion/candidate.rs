@@ -40,7 +40,7 @@ pub(super) struct Search {
     pub passed_over: Option<Statement>,
     /// When a release that is soaking will have soaked.
     pub soak_ends: Option<Time>,
-    /// Whether a release was passed over for a reason that [`Unproved::for_now`] describes.
+    /// Whether the result may change without any change to the service's own jobs, targets and releases.
     pub is_unsettled: bool,
 }
 
@@ -50,6 +50,7 @@ pub(super) struct Unproved {
     pub why: Statement,
     /// When the release will have soaked, if time is all that it lacks.
     pub soak_ends: Option<Time>,
+    /// See [`Self::for_now`].
     pub is_unsettled: bool,
 }
 
@@ -84,14 +85,17 @@ impl Member<'_> {
 
 /// Looks for the newest release of `service` that `environment` has proved for the time `soak`.
 pub(super) fn search(context: Context, service: &str, environment: &str, soak: Duration) -> Search {
+    let mut search = Search::default();
     let mut sources = Vec::new();
     for target in source_targets(context, service, environment) {
-        sources.push(Source { target, timeline: Timeline::new(context.history.releases(target)) });
+        let releases = context.history.releases(target);
+        // The history has every live release, unless it cannot be read just now.
+        search.is_unsettled |= releases.is_empty() && context.state.ledger.good(target).is_some();
+        sources.push(Source { target, timeline: Timeline::new(releases) });
     }
     let mut newest_first: Vec<&Release> = sources.iter().flat_map(|source| &source.timeline.releases).collect();
     newest_first.sort_by_key(|release| Reverse(release.id));
 
-    let mut search = Search::default();
     for release in newest_first {
         match examine(context, release, &sources, soak) {
             Ok(candidate) => {
@@ -170,6 +174,7 @@ fn examine(context: Context, release: &Release, sources: &[Source], soak: Durati
     match planned {
         Some(planned) if all_belong_to(&releases, &planned) => Ok(Candidate { releases, planned, arrival }),
         Some(_) => Err(Unproved::because(differs)),
+        // The commit could not be read, which may pass.
         None => Err(Unproved::for_now(differs)),
     }
 }

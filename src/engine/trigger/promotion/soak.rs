@@ -17,7 +17,7 @@ pub(super) fn check_soak(members: &[Member], soak: Duration, now: Time) -> Resul
     let soak_times = members.iter().map(|member| time_soaked(member.timeline, member.position, now));
     let too_short = soak_times.filter(|soaked| soaked.time < soak);
     // A member that has been replaced comes first, since waiting will not help it.
-    let Some(Soaked { time, is_live }) = too_short.min_by_key(|soaked| (soaked.is_live, soaked.time)) else {
+    let Some(Soaked { time, is_live, until }) = too_short.min_by_key(|soaked| (soaked.is_live, soaked.time)) else {
         return Ok(());
     };
     let so_far = format_duration(Duration::from_secs(time.as_secs()), 2);
@@ -25,7 +25,7 @@ pub(super) fn check_soak(members: &[Member], soak: Duration, now: Time) -> Resul
     if !is_live {
         return Err(Unproved::because(format!("was replaced after {so_far} of the {required} that it had to soak")));
     }
-    let soak_ends = Some(now.plus(soak - time));
+    let soak_ends = Some(until.plus(soak - time));
     Err(Unproved { soak_ends, ..Unproved::because(format!("has soaked for {so_far} of {required}")) })
 }
 
@@ -34,6 +34,8 @@ struct Soaked {
     time: Duration,
     /// Whether the release is still there, so that the time goes on growing.
     is_live: bool,
+    /// The moment up to which the time is counted. If the clock has been set back, this may be still to come.
+    until: Time,
 }
 
 /// Returns the position of the release from which the time counts. An unsigned summary may name any time.
@@ -65,8 +67,8 @@ fn time_soaked(timeline: &Timeline, position: usize, now: Time) -> Soaked {
         time += later.started.since(since);
         match later.undone {
             Some(undone) if !has_succeeded => since = since.max(undone),
-            _ => return Soaked { time, is_live: false },
+            _ => return Soaked { time, is_live: false, until: later.started },
         }
     }
-    Soaked { time: time + now.since(since), is_live: true }
+    Soaked { time: time + now.since(since), is_live: true, until: now.max(since) }
 }
