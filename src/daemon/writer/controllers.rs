@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use super::adoption::Adoptions;
 use super::authors::{AuthorFinder, Differences};
 use super::backlog::Backlog;
-use super::drift::DriftController;
+use super::drift_and_healing::DriftController;
 use super::message::{Answer, ChoreContext, Message, Request};
 use super::repositories::{OtherRepositories, Source, WatchedRepository};
 use super::transaction::{Effects, Transaction};

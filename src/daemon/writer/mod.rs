@@ -9,7 +9,7 @@ mod adoption;
 mod authors;
 mod backlog;
 mod controllers;
-mod drift;
+mod drift_and_healing;
 mod executor;
 mod handle;
 mod masked_outputs;

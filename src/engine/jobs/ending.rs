@@ -10,7 +10,7 @@ use crate::engine::jobs::{final_stages, marking, note, stages};
 use crate::engine::releases::lifecycle;
 use crate::engine::rollback::{first_deployment, undoing};
 use crate::engine::steps::step_run::Stop;
-use crate::engine::steps::{failure_rules, transitions};
+use crate::engine::steps::{retry_and_failure_rules, transitions};
 use crate::engine::{
     Hold, Job, JobEvent, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger,
 };
@@ -26,7 +26,7 @@ use crate::model::entities::{Decision, Step};
 /// - Any other job has its release closed, and rolls it back if that is called for.
 pub fn fail(context: &mut JobContext, failure: Failure) {
     context.touch();
-    let decision = failure.decision.unwrap_or_else(|| failure_rules::last_resort(context.job, &failure));
+    let decision = failure.decision.unwrap_or_else(|| retry_and_failure_rules::last_resort(context.job, &failure));
     stop_run_if_decided(context, &failure, decision);
     transitions::stop_all(context, Stop::Dropped);
     if context.job.is_running() {

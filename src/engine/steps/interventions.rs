@@ -10,9 +10,9 @@ use crate::base::time::Time;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::deadlines;
 use crate::engine::jobs::failure::Failure;
-use crate::engine::steps::failure_rules::{Remedy, TimeToRetry};
+use crate::engine::steps::retry_and_failure_rules::{Remedy, TimeToRetry};
 use crate::engine::steps::step_run::Stop;
-use crate::engine::steps::{failure_rules, step_failures, transitions};
+use crate::engine::steps::{retry_and_failure_rules, step_failures, transitions};
 use crate::engine::{Awaits, Job, StepRef, StepRun};
 use crate::model::entities::{Decision, FailureKind};
 
@@ -55,7 +55,7 @@ pub fn choices(job: &Job, at: StepRef) -> Vec<Choice> {
     if record.awaits == Some(Awaits::Intervention)
         && let Some(failure) = &record.failure
     {
-        let (_, remedy) = failure_rules::next_remedy(job, at, failure, TimeToRetry::Over);
+        let (_, remedy) = retry_and_failure_rules::next_remedy(job, at, failure, TimeToRetry::Over);
         return match remedy {
             Remedy::Ask { choices, .. } if !choices.is_empty() => {
                 choices.iter().map(|choice| choice.map_or(Choice::Retry, Choice::Decide)).collect()
@@ -101,7 +101,7 @@ pub fn fail_as_marked(context: &mut JobContext, at: StepRef, by: &str) -> Result
 /// Goes on with the rule's next action, as nobody has answered in time.
 pub fn time_out(context: &mut JobContext, at: StepRef) -> Result<(), Failure> {
     let Some(failure) = context.record_mut(at).failure.take() else { return Ok(()) };
-    let (rule, _) = failure_rules::next_remedy(context.job, at, &failure, TimeToRetry::Over);
+    let (rule, _) = retry_and_failure_rules::next_remedy(context.job, at, &failure, TimeToRetry::Over);
     let spent = context.record_mut(at).spent.entry(rule).or_default();
     // No rule has asked about an inconclusive verification, so its rule starts from the first action.
     if !failure.is_inconclusive {

@@ -9,7 +9,6 @@
 
 pub(super) mod asked_inputs;
 pub(super) mod failure_message;
-pub(super) mod failure_rules;
 pub(super) mod interventions;
 pub(super) mod launch;
 pub(super) mod launching;
@@ -18,6 +17,7 @@ pub(super) mod outages;
 pub(super) mod published;
 pub(super) mod records;
 pub(super) mod reports;
+pub(super) mod retry_and_failure_rules;
 pub(super) mod stalls;
 pub(super) mod start;
 pub(super) mod step_failures;

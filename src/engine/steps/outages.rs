@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::base::time::{Time, parse_duration};
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::failure::Failure;
-use crate::engine::steps::failure_rules::FoundRule;
-use crate::engine::steps::{failure_rules, transitions};
+use crate::engine::steps::retry_and_failure_rules::FoundRule;
+use crate::engine::steps::{retry_and_failure_rules, transitions};
 use crate::engine::{Awaits, Job, JobEvent, Role, Shape, StepRef, StepRun};
 use crate::model::entities::{FailureKind, Step};
 use crate::model::step_kind::OnOutage;
@@ -66,7 +66,7 @@ pub fn is_waited_out(job: &Job, at: StepRef) -> bool {
     // An outage is no failure, so a rule for all errors does not normally apply to it. The step does fail if its rule
     // names connectivity errors, or would go on without the step, as `ignore` does.
     let failure = Failure::of(FailureKind::Connectivity, String::new());
-    let Some(FoundRule { rule, .. }) = failure_rules::find(job, at.stage, Some(at.index), &failure) else {
+    let Some(FoundRule { rule, .. }) = retry_and_failure_rules::find(job, at.stage, Some(at.index), &failure) else {
         return true;
     };
     !rule.errors.contains(&FailureKind::Connectivity) && !rule.action.last_resort().goes_on()

@@ -7,8 +7,8 @@ use crate::base::time::Period;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::deadlines;
 use crate::engine::jobs::failure::{Failure, GroupRetry};
-use crate::engine::steps::failure_rules::{Remedy, TimeToRetry};
-use crate::engine::steps::{failure_rules, interventions, transitions};
+use crate::engine::steps::retry_and_failure_rules::{Remedy, TimeToRetry};
+use crate::engine::steps::{interventions, retry_and_failure_rules, transitions};
 use crate::engine::{Awaits, FailureMessage, JobEvent, Shape, StepRef, StepStatus};
 use crate::model::entities::{Decision, FailureKind};
 
@@ -40,7 +40,7 @@ pub fn fail_with(context: &mut JobContext, at: StepRef, failure: Failure) -> Res
 pub fn apply_rules(context: &mut JobContext, at: StepRef, mut failure: Failure) -> Result<(), Failure> {
     let now = context.now;
     let time = if deadlines::around_step(context.view(), at) > now { TimeToRetry::Left } else { TimeToRetry::Over };
-    let (rule, remedy) = failure_rules::next_remedy(context.job, at, &failure, time);
+    let (rule, remedy) = retry_and_failure_rules::next_remedy(context.job, at, &failure, time);
     match remedy {
         Remedy::Retry { pause } => {
             transitions::repeat(context, at, Some(rule), pause);

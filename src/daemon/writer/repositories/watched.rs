@@ -15,7 +15,7 @@ use crate::daemon::notifications::content;
 use crate::daemon::project_identity::ProjectCheck;
 use crate::daemon::queries::{DaemonState, SourceRecord};
 use crate::daemon::store::{Rewrite, StoreError};
-use crate::daemon::writer::drift;
+use crate::daemon::writer::drift_and_healing;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::trigger;
 use crate::model::plan::Revision;
@@ -232,7 +232,7 @@ impl WatchedRepository {
         self.save_source_record(transaction.daemon, listing)?;
         transaction.daemon.load_gate_rules();
         if transaction.has_new_tip() {
-            drift::end_ignored_alerts(transaction)?;
+            drift_and_healing::end_ignored_alerts(transaction)?;
         }
         Ok(errors)
     }
