@@ -39,7 +39,7 @@ impl GraphNode {
     /// Adds the status that this stage has in one job.
     fn add_status(&mut self, job: &Job, status: StageStatus) {
         self.statuses.push(status);
-        if status == StageStatus::Running && job.waiting.is_some() && !job.is_running() {
+        if status == StageStatus::Running && job.waiting.is_some() && !job.has_open_attempt() {
             self.waiting += 1;
         }
     }

@@ -29,7 +29,7 @@ pub fn fail(context: &mut JobContext, failure: Failure) {
     let decision = failure.decision.unwrap_or_else(|| retry_and_failure_rules::last_resort(context.job, &failure));
     stop_run_if_decided(context, &failure, decision);
     transitions::stop_all(context, Stop::Dropped);
-    if context.job.is_running() {
+    if context.job.has_open_attempt() {
         context.job.stopping.get_or_insert(Failure { decision: Some(decision), ..failure });
         return;
     }

@@ -66,7 +66,8 @@ pub struct Job {
     pub outputs: Outputs,
     /// Made when the first step that may change the target starts.
     pub release: Option<Arc<Release>>,
-    /// Whether the target was as its good release left it when this job's release began.
+    /// Whether the target was as its good release left it when this job's release began. A rollback by hand clears both
+    /// this and `displaced`, so neither follows from the other.
     pub found_clean: bool,
     /// The unconfirmed release that was on the target instead, if it was not.
     pub displaced: Option<DisplacedRelease>,

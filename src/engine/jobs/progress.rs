@@ -32,7 +32,7 @@ impl Job {
     }
 
     /// Tells whether any attempt has yet to report.
-    pub fn is_running(&self) -> bool {
+    pub fn has_open_attempt(&self) -> bool {
         self.attempts().next().is_some()
     }
 
@@ -53,7 +53,7 @@ impl Job {
 
     /// Tells whether an outage has kept it from changing anything so far.
     pub fn is_kept_out_by_outage(&self) -> bool {
-        self.outage().is_some() && self.is_untouched() && !self.is_running()
+        self.outage().is_some() && self.is_untouched() && !self.has_open_attempt()
     }
 
     /// Tells whether the job has changed nothing, either in its release or in the stage under way.

@@ -70,7 +70,8 @@ fn displace_unconfirmed(context: &mut JobContext, release: &mut Release) {
     let unconfirmed = context.ledger.targets.edit(&release.target).unconfirmed_release.clone();
     context.job.found_clean = unconfirmed.is_none();
     let Some(unconfirmed) = unconfirmed else { return };
-    release.taken_over = TakenOver::of(&unconfirmed);
+    release.taken_over = TakenOver::if_gave_way(&unconfirmed);
+    // A rollout that gave way gets no rollback of its own. It counts as undone now, and this release's rollback covers it.
     if release.taken_over.is_some() {
         context.ledger.save(Release { undone: Some(context.now), ..Release::clone(&unconfirmed) });
     }

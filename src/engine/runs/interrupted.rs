@@ -76,7 +76,7 @@ fn choose_recovery(view: JobView) -> Recovery {
         return Recovery::RepeatUpkeep;
     }
     // What earlier steps of its stage had left in the workspace is gone.
-    let is_between_steps = !job.is_running() && !job.records().any(|(_, record)| record.has_acted);
+    let is_between_steps = !job.has_open_attempt() && !job.records().any(|(_, record)| record.has_acted);
     // The record hears when a release begins and when a person answers, but not when any other wait ends.
     let is_sure_to_wait = job.waiting.as_ref().is_some_and(Wait::needs_person)
         || job.phase() == Phase::Active && job.work.spec.deploys() && job.release.is_none();

@@ -115,7 +115,7 @@ impl Run {
         if self.progress.ended.is_some() {
             return self.final_status();
         }
-        let is_idle = |job: &Job| job.waiting.is_none() && !job.is_running();
+        let is_idle = |job: &Job| job.waiting.is_none() && !job.has_open_attempt();
         if self.progress.started.is_none() && self.jobs.iter().all(is_idle) {
             RunStatus::Queued
         } else if self.jobs.iter().any(|job| job.outcome().is_none() && job.is_working()) {

@@ -42,7 +42,8 @@ pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs
             _ => {}
         }
     }
-    // The job's own service goes last, so that its outputs overwrite the others'.
+    // The job's own service goes last, so that its outputs overwrite the others'. To tell whether they have changed,
+    // `trigger/assessment/upstream_outputs.rs` must order them alike.
     by_service.sort_by_key(|(service, _)| *service == job.service());
 
     for (service, outputs) in by_service {

@@ -213,6 +213,8 @@ fn blocked_by(run: &Run, cause: usize) -> Failure {
 
 /// Tells whether the visited stage is to run although something before it has failed. Its `if` must hold, and it must
 /// not deploy what has failed.
+///
+/// To evaluate the `if`, this binds the job's inputs, hands it earlier outputs and marks the stage `follows_failure`.
 fn runs_after_failure(context: &mut RunContext, visit: Visit) -> bool {
     if after_failure::would_deploy_what_failed(context.run, visit.job, context.ledger) {
         return false;

@@ -134,7 +134,7 @@ fn waits_for_lock_of(state: &State, holder: Holder, other: RunId) -> bool {
         Some(job) => &jobs[job..=job],
         None => &jobs[..],
     };
-    let is_idle = |job: &Job| !job.is_running() && matches!(job.waiting, None | Some(Wait::Queue(_)));
+    let is_idle = |job: &Job| !job.has_open_attempt() && matches!(job.waiting, None | Some(Wait::Queue(_)));
     if holder.run == other || !holding.iter().all(is_idle) {
         return false;
     }

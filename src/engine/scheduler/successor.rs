@@ -36,7 +36,7 @@ impl TakenOver {
     /// Returns what a new release takes over by deploying over `displaced`, including what that had itself taken over.
     ///
     /// Returns `None` unless `displaced` is a rollout that has given way.
-    pub fn of(displaced: &Release) -> Option<Self> {
+    pub fn if_gave_way(displaced: &Release) -> Option<Self> {
         if displaced.status != ReleaseStatus::Superseded {
             return None;
         }

@@ -195,7 +195,7 @@ pub fn end_frame(context: &mut JobContext, frame: StepRef, failure: Option<Box<F
 /// Ends a stage whose steps have passed, once those in the background have stopped.
 fn end_stage(context: &mut JobContext, position: usize) -> Result<Progress, Failure> {
     transitions::stop_all(context, Stop::Done);
-    if context.job.is_running() {
+    if context.job.has_open_attempt() {
         return Ok(Progress::None);
     }
     if context.job.stages[position].role.runs_a_pipelines_steps()

@@ -81,6 +81,7 @@ impl LocalCopy {
 
     /// Replaces the copy with an empty one.
     pub fn recreate(&mut self, hash_kind: gix::hash::Kind) -> Result<(), CopyError> {
+        // There may be no copy yet. If anything is left of one, making the new one fails below.
         let _ = std::fs::remove_dir_all(&self.git_dir);
         self.recent.clear();
         std::fs::create_dir_all(&self.git_dir).map_err(CopyError::unwritable)?;

@@ -84,7 +84,8 @@ impl UpstreamOutputs<'_> {
         jobs.iter().flat_map(|job| self.proofs[*job].outputs.clone()).collect()
     }
 
-    /// Lists the jobs before `job`. Those of its own service come last, so that their outputs win.
+    /// Lists the jobs before `job`, once for each of their stages. Those of its own service come last, so that their
+    /// outputs win. `scheduler/earlier_outputs.rs` must order them alike, as this is compared with what a job has read.
     fn producers_for(&self, job: usize) -> Vec<usize> {
         let mut producers = graph::jobs_before(self.plan, &self.plan.jobs[job].nodes);
         producers.retain(|producer| *producer != job);
