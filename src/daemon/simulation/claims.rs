@@ -327,3 +327,26 @@ fn why_tells_of_a_claim_whatever_else_keeps_its_target() {
     let flag = format!("`--commit {}`", short(&live.origin.commit.id));
     assert_eq!(unverified(&simulation).unwrap(), format!("{claim}; add {flag} if Git has changed the target since"));
 }
+
+#[test]
+fn adopting_a_claim_keeps_the_hold_on_what_was_rolled_back_by_hand() {
+    let mut simulation = Simulation::paused_at(&fixture("1"));
+    let restored = simulation.planned_at(&main_branch());
+    simulation.commit(&fixture("1").replace("deploy $", "deploy differently $"));
+    let rolled_back = simulation.planned_at(&main_branch()).release;
+    let undone = Undone {
+        pipeline: "ship".to_owned(),
+        git_ref: main_branch(),
+        fingerprint: rolled_back.fingerprint,
+        is_by_hand: true,
+        bars: Vec::new(),
+    };
+    simulation.begin_look();
+    simulation.find(Summary { undone: Some(undone), ..summary_of(&restored.release, Signature::Missing) });
+    assert_eq!(simulation.scripts_after(|simulation| simulation.resume(staging())), "");
+
+    let declared = Conclusion::Adopted(restored.adopted_as(Adoption::Declared).into());
+    assert_eq!(simulation.scripts_after(|simulation| simulation.transact([Event::Conclude(staging(), declared)])), "");
+    assert_eq!(simulation.live_in_staging().adoption, Some(Adoption::Declared));
+    assert!(simulation.state().ledger.marks.values().any(|mark| mark.hold.is_some()));
+}

@@ -172,7 +172,11 @@ fn set_mark(ledger: &mut Ledger, release: &Release) {
     let old = ledger.marks.get(&key);
     // The hold on what was tried after the release, and was then undone, still stands.
     let holds_later_work = |old: &Mark| old.hold.is_some() && old.proof.release > Some(release.id);
-    if old.is_some_and(holds_later_work) {
+    // So does a rollback by hand when a person says what it has left running. After a loss, no bar may back that hold up.
+    let is_declared = release.adoption == Some(Adoption::Declared);
+    let holds_what_was_undone =
+        |old: &Mark| old.hold == Some(Hold::RolledBack) && old.fingerprint != release.fingerprint;
+    if old.is_some_and(|old| holds_later_work(old) || is_declared && holds_what_was_undone(old)) {
         return;
     }
     let age = old.map_or(0, |old| old.age);
