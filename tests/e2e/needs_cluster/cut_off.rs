@@ -55,7 +55,9 @@ fn check_that_helms_release_is_given_back(cluster: &Cluster, options: &[&str]) {
 
 fn wait_until_originals_are_recorded(cluster: &Cluster) {
     let files = || cluster.shell_in("record.git", "git ls-tree -r --name-only belay/record");
-    wait_until("the record to have the original", || files().contains("release-1-folder") && files().contains("kind-"));
+    wait_until("the record to have the original", || {
+        files().contains("release-1.tar.gz.enc") && files().contains("kind-")
+    });
 }
 
 fn kill_and_lose_state(cluster: &Cluster, daemon: Daemon) {
